@@ -1,0 +1,1 @@
+"""Turn a float graph into a fixed-point one, and measure what that costs."""

@@ -1,0 +1,1 @@
+"""Turn a planned graph into native code for one CPU."""

@@ -1,0 +1,83 @@
+"""Formulas: the arithmetic of an elementwise layer, or of a convolution's epilogue.
+
+Real operands are float32 whatever their storage; plain integers and booleans keep their type.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Operand:
+    """The value of the layer's operand number `index`."""
+
+    index: int
+
+
+@dataclass(frozen=True)
+class Number:
+    """A literal, which takes the type of what it is combined with."""
+
+    value: float | int | bool
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """`of`, kept between two bounds, either of which may be infinite. Every ReLU is one."""
+
+    of: "Formula"
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Snap:
+    """`of`, rounded as if stored in a fixed-point tensor and read back.
+
+    It stands where fusion removed a tensor of an already quantized model, so that fusing changes no bit.
+    """
+
+    of: "Formula"
+    dtype: str
+    scale: float
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Apply:
+    """A named function of other formulas: TFLite's operator name in lower case (`add`, `hard_swish`, `select`)."""
+
+    function: str
+    arguments: tuple["Formula", ...]
+
+
+Formula = Operand | Number | Clamp | Snap | Apply
+IDENTITY = Operand(0)
+
+
+def apply(function: str, *arguments: Formula) -> Apply:
+    return Apply(function, arguments)
+
+
+def walk(formula: Formula) -> Iterator[Formula]:
+    """The formula and everything in it."""
+    yield formula
+    if isinstance(formula, Apply):
+        for argument in formula.arguments:
+            yield from walk(argument)
+    elif isinstance(formula, Clamp | Snap):
+        yield from walk(formula.of)
+
+
+def substitute(formula: Formula, operands: Sequence[Formula]) -> Formula:
+    """The formula with `operands[i]` in place of each `Operand(i)`."""
+    match formula:
+        case Operand(index):
+            return operands[index]
+        case Clamp(of, low, high):
+            return Clamp(substitute(of, operands), low, high)
+        case Snap(of, dtype, scale, zero_point):
+            return Snap(substitute(of, operands), dtype, scale, zero_point)
+        case Apply(function, arguments):
+            return Apply(function, tuple(substitute(argument, operands) for argument in arguments))
+    return formula

@@ -1,0 +1,113 @@
+"""What a node is lowered to: kernels, and the tensors and constants that they are called with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from edgesdk.codegen.cpus import Cpu
+from edgesdk.graph import Node, Tensor
+from edgesdk.graph.ops import Op
+from edgesdk.graph.tensor import Array, Shape
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a lowering may depend on besides its node."""
+
+    cpu: Cpu
+    # Whether float results must be the same bits on every CPU.
+    exact: bool = True
+    # The fewest output rows that one call computes, if the plan runs the node in stripes.
+    stripe: int | None = None
+
+
+@dataclass(frozen=True)
+class View:
+    """A tensor's elements under another shape. Strides and offset count elements; the default is dense.
+
+    A `raw` view hides the quantization, so that layers which differ only in that share a kernel.
+    """
+
+    tensor: Tensor
+    shape: Shape
+    strides: Shape | None = None
+    offset: int = 0
+    raw: bool = False
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Row r of the node's output is indices r * per_row up to (r + 1) * per_row on this axis of the output view."""
+
+    axis: int
+    per_row: int = 1
+
+
+@dataclass(frozen=True)
+class Split:
+    """Threads may share this axis of the output views. Each gets a multiple of `granule`; the last, the rest too."""
+
+    axis: int
+    granule: int = 1
+
+
+@dataclass(frozen=True)
+class Launch:
+    """One call of a Halide kernel.
+
+    `define(cpu, *ports, **options)` is a module-level function that gives the output ports their definition and
+    schedule. It runs in a worker, and only on a cache miss: the key is its source, the ports' types and shapes,
+    and the repr of `options`. So values that differ between like layers belong in `inputs`.
+
+    Axes named by `rows` and `split` (in NumPy order) have run-time bounds; all others are compile-time constants.
+    """
+
+    define: Callable[..., None]
+    inputs: Sequence[Tensor | View | Array]
+    outputs: Sequence[Tensor | View]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    rows: Rows | None = None
+    split: Split | None = None
+    # Lets the compiler fuse and reorder float arithmetic. Only for a context that is not exact.
+    relaxed: bool = False
+
+
+@dataclass(frozen=True)
+class ForeignLaunch:
+    """One call of code that its lowering built for the context's CPU. `symbol` is an `edgesdk_kernel`: program.h."""
+
+    symbol: str
+    objects: Sequence[Path]
+    inputs: Sequence[Tensor | View | Array]
+    outputs: Sequence[Tensor | View]
+    scratch_bytes: int = 0
+    # Shared libraries to link against and ship.
+    libraries: Sequence[Path] = ()
+    # Whether it needs the system's dynamic loader, which rules out a static runner.
+    needs_loader: bool = False
+
+
+@dataclass(frozen=True)
+class PythonLaunch:
+    """A step that the runtime's Python file runs. `settings` is JSON, and `files` ship with the program."""
+
+    kind: str
+    settings: Mapping[str, Any]
+    files: Mapping[str, bytes]
+
+
+AnyLaunch = Launch | ForeignLaunch | PythonLaunch
+Lowering = Callable[[Node, Any, Context], Sequence[AnyLaunch]]
+LOWERINGS: dict[type[Op], Lowering] = {}
+_L = TypeVar("_L", bound=Lowering)
+
+
+def lowers(op: type[Op]) -> Callable[[_L], _L]:
+    """Registers `function(node, node.op, context)` as the way to run an operator."""
+
+    def register(function: _L) -> _L:
+        LOWERINGS[op] = function
+        return function
+
+    return register

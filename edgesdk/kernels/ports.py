@@ -1,0 +1,67 @@
+"""A kernel's buffers, as its `define` function sees them. Indices are in Halide's order: innermost first."""
+
+from typing import Any
+
+import halide as hl
+import numpy as np
+
+from edgesdk.graph.tensor import Shape
+from edgesdk.kernels.rounding import convert, halide_type, quantize
+
+Index = Any  # a Var, an RVar, an Expr or an int
+
+
+class Port:
+    """`shape` and `strides` are in NumPy's order. `channels` counts the scales, and is 0 without quantization."""
+
+    def __init__(self, name: str, dtype: np.dtype[Any], shape: Shape, strides: Shape, channels: int) -> None:
+        self.dtype, self.shape, self.strides, self.channels = dtype, shape, strides, channels
+        self.type = halide_type(dtype)
+        self.scales = hl.ImageParam(hl.Float(32), 1, f"{name}_scales")
+        self.zero_points = hl.ImageParam(hl.Int(32), 1, f"{name}_zero_points")
+
+    @property
+    def quantized(self) -> bool:
+        return self.channels > 0
+
+    def scale(self, channel: Index = 0) -> hl.Expr:
+        """An input's scale, or the reciprocal of an output's."""
+        return self.scales[hl.Expr(channel if self.channels > 1 else 0)]
+
+    def zero_point(self, channel: Index = 0) -> hl.Expr:
+        return self.zero_points[hl.Expr(channel if self.channels > 1 else 0)]
+
+
+class Input(Port):
+    def __init__(self, name: str, dtype: np.dtype[Any], shape: Shape, strides: Shape, channels: int) -> None:
+        super().__init__(name, dtype, shape, strides, channels)
+        self.buffer = hl.ImageParam(self.type, len(shape), name)
+
+    def __getitem__(self, index: Index) -> hl.Expr:
+        """The stored value."""
+        return self.buffer[[hl.Expr(part) for part in (index if isinstance(index, tuple | list) else [index])]]
+
+    def real(self, *index: Index) -> hl.Expr:
+        """The number that is stored there, when the first index is the channel."""
+        return self.decode(self[index], index[0] if index else 0)
+
+    def decode(self, stored: hl.Expr, channel: Index = 0) -> hl.Expr:
+        """The number that a stored value stands for: float32 if quantized, else the value itself."""
+        if not self.quantized:
+            return stored
+        return hl.f32(hl.i32(stored) - self.zero_point(channel)) * self.scale(channel)
+
+
+class Output(Port):
+    def __init__(self, name: str, dtype: np.dtype[Any], shape: Shape, strides: Shape, channels: int) -> None:
+        super().__init__(name, dtype, shape, strides, channels)
+        self.func = hl.Func(name)
+
+    def __setitem__(self, index: Index, stored: hl.Expr) -> None:
+        self.func[index] = stored
+
+    def encode(self, value: hl.Expr, channel: Index = 0) -> hl.Expr:
+        """The value to store for a number."""
+        if not self.quantized:
+            return convert(value, self.dtype)
+        return quantize(hl.f32(value) * self.scale(channel), self.zero_point(channel), self.dtype)

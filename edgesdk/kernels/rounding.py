@@ -1,0 +1,56 @@
+"""The one rounding rule, as docs/arithmetic.md states it, and conversions that agree on every CPU."""
+
+from typing import Any
+
+import halide as hl
+import numpy as np
+
+# Adding this to a float below 2**22 leaves that float, rounded half to even, in the low bits of the sum.
+_ROUNDER = np.float32(1.5 * 2**23)
+_ROUNDER_BITS = int(_ROUNDER.view(np.int32))
+ROUNDING_LIMIT = 2.0**22
+
+
+def halide_type(dtype: np.dtype[Any]) -> hl.Type:
+    if dtype.kind == "b":
+        return hl.Bool()
+    return {"f": hl.Float, "i": hl.Int, "u": hl.UInt}[dtype.kind](8 * dtype.itemsize)
+
+
+def f32(value: float) -> hl.Expr:
+    """A float32 literal."""
+    return hl.f32(hl.Expr(float(np.float32(value))))
+
+
+def limit(value: hl.Expr, low: hl.Expr, high: hl.Expr) -> hl.Expr:
+    """A float between two bounds. NaN gives `low`, where min and max would differ between x86 and Arm."""
+    raised = hl.select(value > low, value, low)
+    return hl.select(raised < high, raised, high)
+
+
+def round_small(steps: hl.Expr, zero_point: hl.Expr | int = 0) -> hl.Expr:
+    """round(steps) + zero_point as int32, for |steps| < ROUNDING_LIMIT."""
+    bits = hl.reinterpret(hl.Int(32), hl.strict_float(steps + f32(float(_ROUNDER))))
+    return bits - (_ROUNDER_BITS - zero_point)
+
+
+def saturate(value: hl.Expr, dtype: np.dtype[Any]) -> hl.Expr:
+    """An int32 narrowed to 8 or 16 bits, in the steps that CPUs have instructions for."""
+    return hl.saturating_cast(halide_type(dtype), hl.saturating_cast(hl.Int(16), value))
+
+
+def quantize(steps: hl.Expr, zero_point: hl.Expr | int, dtype: np.dtype[Any]) -> hl.Expr:
+    """The stored value for any float number of steps."""
+    bound = ROUNDING_LIMIT / 2
+    return saturate(round_small(limit(steps, f32(-bound), f32(bound)), zero_point), dtype)
+
+
+def convert(value: hl.Expr, dtype: np.dtype[Any]) -> hl.Expr:
+    """A cast. Floats truncate toward zero and saturate; integers wrap."""
+    if dtype.kind == "b":
+        return value if value.type().is_bool() else value != hl.cast(value.type(), 0)
+    if value.type().is_float() and dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        highest = np.float32(limits.max) if dtype.itemsize < 4 else np.nextafter(np.float32(limits.max), np.float32(0))
+        value = limit(value, f32(limits.min), f32(float(highest)))
+    return hl.cast(halide_type(dtype), value)

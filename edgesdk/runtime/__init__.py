@@ -1,0 +1,1 @@
+"""What ships to a board: the C runtime and one Python file."""

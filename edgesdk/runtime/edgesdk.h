@@ -1,0 +1,65 @@
+/* Run a model that edgesdk compiled. Use one edgesdk_model per thread; they share nothing but read-only weights. */
+#ifndef EDGESDK_H
+#define EDGESDK_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct edgesdk_model edgesdk_model;
+
+typedef enum {
+    EDGESDK_FLOAT32,
+    EDGESDK_INT8,
+    EDGESDK_UINT8,
+    EDGESDK_INT16,
+    EDGESDK_INT32,
+    EDGESDK_INT64,
+    EDGESDK_BOOL
+} edgesdk_type;
+
+/* A dense tensor in C order. real = (stored - zero_point) * scale, with `channels` pairs along the last axis. */
+typedef struct {
+    const char *name;
+    edgesdk_type type;
+    int rank;
+    const int32_t *shape;
+    size_t bytes;
+    int channels; /* 0: not quantized. 1: one pair for the whole tensor. */
+    const float *scale;
+    const int32_t *zero_point;
+} edgesdk_tensor;
+
+/* Zero means the default for every field. */
+typedef struct {
+    int threads;         /* how many cores share a frame; default 1 */
+    uint64_t cores;      /* a bit for each core that the model's threads may run on; default: any */
+    int priority;        /* 1 to 99 runs them under SCHED_FIFO; -1 to -19 in the background, at that much nice */
+    void *const *spaces; /* the application's own buffer for each memory space, or NULL for any of them */
+} edgesdk_options;
+
+/* Opens the release in `folder`. `options` may be NULL. Returns NULL on failure. */
+edgesdk_model *edgesdk_open(const char *folder, const edgesdk_options *options);
+void edgesdk_close(edgesdk_model *model);
+
+int edgesdk_input_count(const edgesdk_model *model);
+int edgesdk_output_count(const edgesdk_model *model);
+const edgesdk_tensor *edgesdk_input(const edgesdk_model *model, int index);
+const edgesdk_tensor *edgesdk_output(const edgesdk_model *model, int index);
+
+/* Runs one frame: one buffer for each input and each output. Allocates nothing. Returns 0 on success. */
+int edgesdk_run(edgesdk_model *model, const void *const *inputs, void *const *outputs);
+
+/* Returns the model's state to what it was when opened. */
+void edgesdk_reset(edgesdk_model *model);
+
+/* Why this thread's last failed call failed. */
+const char *edgesdk_last_error(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

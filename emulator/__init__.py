@@ -1,0 +1,1 @@
+"""Plan a graph's memory and run its program on the PC."""

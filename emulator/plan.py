@@ -1,0 +1,57 @@
+"""A memory plan: what runs in which order, and where every byte is meanwhile."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from edgesdk.graph import Node, Tensor
+
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True)
+class Space:
+    """One block of memory. A persistent one holds state, and must keep its contents between runs."""
+
+    name: str
+    size: int
+    persistent: bool = False
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a tensor's first element is, or would be: with only later rows in memory, it can be negative."""
+
+    space: int
+    offset: int
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Runs a node. What it writes overlaps nothing that it reads, so threads may split it freely.
+
+    `rows` limits it to a range on axis 1 of its [1, H, W, C] output; a node's ranges come in order and cover
+    each row once. A `view` runs no code, since its output's bytes are already in place.
+    """
+
+    node: Node
+    addresses: Mapping[Tensor, Address]
+    rows: tuple[int, int] | None = None
+    view: bool = False
+
+
+@dataclass(frozen=True)
+class Move:
+    """Copies bytes, as memmove does: rows that the next stripe needs again, or a state's new value."""
+
+    source: Address
+    target: Address
+    size: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`addresses` places the graph's inputs before the steps, its outputs after, and each state's `current`."""
+
+    spaces: tuple[Space, ...]
+    steps: tuple[Compute | Move, ...]
+    addresses: Mapping[Tensor, Address]
