@@ -1,0 +1,176 @@
+"""Formulas as Halide expressions, for elementwise layers and for a convolution's epilogue."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import halide as hl
+import numpy as np
+
+from edgesdk.graph import Quantization
+from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand, Snap
+from edgesdk.kernels import floats, integers
+from edgesdk.kernels.ports import Index, Input
+from edgesdk.kernels.rounding import f32, limit
+
+Function = Callable[..., hl.Expr]
+
+
+def _leaky(x: hl.Expr, slope: hl.Expr) -> hl.Expr:
+    return hl.select(x < f32(0), x * slope, x)
+
+
+def _sign(x: hl.Expr) -> hl.Expr:
+    zero, one = hl.cast(x.type(), 0), hl.cast(x.type(), 1)
+    return hl.select(x > zero, one, hl.select(x < zero, zero - one, zero))
+
+
+_ON_ANY: dict[str, Function] = {
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "logical_not": hl.logical_not,
+    "maximum": floats.at_least,
+    "minimum": floats.at_most,
+    "sign": _sign,
+}
+_ON_FLOATS: dict[str, Function] = {
+    **_ON_ANY,
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": operator.truediv,
+    "floor_div": lambda x, y: floats.floor_divmod(x, y)[0],
+    "floor_mod": lambda x, y: floats.floor_divmod(x, y)[1],
+    "pow": floats.power,
+    "squared_difference": lambda x, y: (x - y) * (x - y),
+    "square": lambda x: x * x,
+    "abs": hl.abs,
+    "neg": floats.negate,
+    "floor": floats.floor,
+    "ceil": floats.ceil,
+    "round": floats.round_even,
+    "sqrt": hl.sqrt,
+    "rsqrt": lambda x: f32(1) / hl.sqrt(x),
+    "exp": floats.exp,
+    "log": floats.log,
+    "sin": floats.sin,
+    "cos": floats.cos,
+    "atan2": floats.atan2,
+    "logistic": floats.logistic,
+    "tanh": floats.tanh,
+    "elu": floats.elu,
+    "gelu": floats.gelu,
+    "gelu_tanh": floats.gelu_tanh,
+    "hard_swish": floats.hard_swish,
+    "leaky_relu": _leaky,
+    "prelu": _leaky,
+}
+_ON_INTEGERS: dict[str, Function] = {
+    **_ON_ANY,
+    "add": integers.add,
+    "sub": integers.subtract,
+    "mul": integers.multiply,
+    "div": integers.divide,
+    "floor_div": integers.floor_divide,
+    "floor_mod": integers.floor_modulo,
+    "pow": integers.power,
+    "squared_difference": lambda x, y: integers.square(integers.subtract(x, y)),
+    "square": integers.square,
+    "abs": lambda x: hl.cast(x.type(), hl.abs(x)),
+    "neg": lambda x: integers.subtract(hl.cast(x.type(), 0), x),
+    "bitwise_xor": operator.xor,
+    "right_shift": integers.shift_right,
+}
+_SHORT_POWERS: dict[float, Function] = {
+    -2: lambda x: f32(1) / (x * x),
+    -1: lambda x: f32(1) / x,
+    -0.5: _ON_FLOATS["rsqrt"],
+    0.5: hl.sqrt,
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: (x * x) * (x * x),
+}
+FUNCTIONS = frozenset({*_ON_FLOATS, *_ON_INTEGERS, "select"})
+
+
+def evaluate(formula: Formula, operands: Sequence[hl.Expr]) -> hl.Expr:
+    """The formula's value, given each operand's: float32 for a real number, else an integer or a boolean."""
+    known: dict[int, hl.Expr] = {}
+
+    def value(part: Formula) -> hl.Expr:
+        if id(part) not in known:
+            known[id(part)] = work_out(part)
+        return known[id(part)]
+
+    def alike(parts: Sequence[Formula]) -> list[hl.Expr]:
+        """The values in one type, which literals adopt."""
+        typed = [part for part in parts if not isinstance(part, Number)] or parts
+        common = max((value(part).type() for part in typed), key=lambda kind: (kind.is_float(), kind.bits()))
+        return [
+            _literal(part.value, common) if isinstance(part, Number) else hl.cast(common, value(part)) for part in parts
+        ]
+
+    def work_out(part: Formula) -> hl.Expr:
+        match part:
+            case Operand(index):
+                return operands[index]
+            case Number(number):
+                return _literal(number, {bool: hl.Bool(), int: hl.Int(32)}.get(type(number), hl.Float(32)))
+            case Clamp(of, low, high):
+                return _clamp(value(of), low, high)
+            case Snap(of):
+                return _snap(hl.f32(work_out(_without_idle_bounds(of, part))), part)
+            case Apply("select", (condition, *choices)):
+                return hl.select(value(condition), *alike(choices))
+            case Apply("pow", (base, Number(exponent))) if exponent in _SHORT_POWERS and value(base).type().is_float():
+                return _SHORT_POWERS[exponent](value(base))
+        assert isinstance(part, Apply)
+        arguments = alike(part.arguments)
+        if not arguments[0].type().is_float() and part.function in _ON_INTEGERS:
+            return _ON_INTEGERS[part.function](*arguments)
+        return _ON_FLOATS[part.function](*map(hl.f32, arguments))
+
+    return value(formula)
+
+
+def broadcast(port: Input, index: Sequence[Index]) -> hl.Expr:
+    """The port's real value at an index of a result that it broadcasts to, innermost axis first."""
+    extents = reversed(port.shape)
+    return port.real(*(0 if extent == 1 else position for extent, position in zip(extents, index, strict=False)))
+
+
+def _literal(number: float, kind: hl.Type) -> hl.Expr:
+    return f32(number) if kind.is_float() else integers.literal(int(number), kind)
+
+
+def _clamp(x: hl.Expr, low: float, high: float) -> hl.Expr:
+    if x.type().is_float():
+        return floats.between(x, low, high)
+    least, greatest = integers.limits(x.type())
+    x = x if low <= least else hl.max(x, _literal(low, x.type()))
+    return x if high >= greatest else hl.min(x, _literal(high, x.type()))
+
+
+def _without_idle_bounds(formula: Formula, snap: Snap) -> Formula:
+    """A ReLU before a Snap usually asks for no more than the Snap's own saturation does."""
+    if not isinstance(formula, Clamp):
+        return formula
+    dtype = np.dtype(snap.dtype)
+    low, high = Quantization.of(snap.scale, snap.zero_point).quantize(np.array([formula.low, formula.high]), dtype)
+    low_idle, high_idle = low == np.iinfo(dtype).min, high == np.iinfo(dtype).max
+    return Clamp(formula.of, -math.inf if low_idle else formula.low, math.inf if high_idle else formula.high)
+
+
+def _snap(x: hl.Expr, snap: Snap) -> hl.Expr:
+    """The bits of `decode(encode(x))`, without leaving float. A relaxed build may skip the rounding."""
+    stored, scale = np.iinfo(snap.dtype), np.float32(snap.scale)
+    steps = x * f32(float(np.float32(1) / scale))
+    steps = limit(steps, f32(stored.min - snap.zero_point), f32(stored.max - snap.zero_point))
+    return (steps + f32(floats.ROUNDER) - f32(floats.ROUNDER)) * f32(snap.scale)
