@@ -1,0 +1,45 @@
+# Each target sets up what it needs in .venv, unless the python3 on PATH already has this checkout and its tools.
+PYTHON ?= python3
+INSTALLED := $(shell $(PYTHON) -I -c "import importlib.util as u; \
+	print(all(map(u.find_spec, ('edgesdk', 'xdist', 'ruff', 'mypy'))) and u.find_spec('edgesdk').origin)" 2>/dev/null)
+
+ifeq ($(INSTALLED),$(CURDIR)/edgesdk/__init__.py)
+RUN := $(PYTHON) -m
+else
+RUN := $(CURDIR)/.venv/bin/python -m
+demo: .venv/has-edgesdk
+test test-slow lint format: .venv/has-tools
+endif
+
+.PHONY: demo test test-slow lint format
+
+demo:
+	$(RUN) edgesdk demo
+
+test:
+	$(RUN) pytest -n auto -m "not slow"
+
+test-slow:
+	$(RUN) pytest -n auto --dist loadfile -m slow
+
+# mypy cannot follow pyproject.toml's package-dir, so it reads a tree of links in the installed shape.
+lint:
+	@status=0; tree=$$(mktemp -d); \
+	$(RUN) ruff check --quiet --output-format concise || status=1; \
+	$(RUN) ruff format --quiet --check --output-format concise || status=1; \
+	cp -rs "$(CURDIR)/edgesdk" "$$tree" && cp -rs $(foreach part,calibration emulator deploy,"$(CURDIR)/$(part)") "$$tree/edgesdk"; \
+	(cd "$$tree" && $(RUN) mypy --config-file "$(CURDIR)/pyproject.toml" --cache-dir "$(CURDIR)/.mypy_cache" -p edgesdk) || status=1; \
+	rm -r "$$tree"; exit $$status
+
+format:
+	$(RUN) ruff check --quiet --fix
+	$(RUN) ruff format --quiet
+
+.venv/has-edgesdk: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(RUN) pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv/has-tools: .venv/has-edgesdk
+	$(RUN) pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	touch $@

@@ -1,0 +1,85 @@
+"""The `edgesdk` command. Every module of this package that defines `register(app)` adds commands to it."""
+
+import importlib
+import os
+import pkgutil
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from edgesdk import __version__
+from edgesdk.cli.common import finish, safe_lines
+from edgesdk.cli.logs import with_log_options
+from edgesdk.errors import EdgeError, InputError
+
+_INTERRUPTED = 130
+_PIPE_CLOSED = 141
+# `--help` lists the commands in the order in which a project meets them.
+_ORDER = ("demo", "init", "inspect", "compile", "emulate", "evaluate", "deploy", "run", "compare", "profile", "report")
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        name="edgesdk",
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    app.callback()(_root)
+    for found in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        if hasattr(module, "register"):
+            module.register(app)
+    app.registered_commands.sort(key=lambda command: _ORDER.index(command.name) if command.name in _ORDER else 99)
+    _add_log_options(app)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one command and returns its exit status."""
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    try:
+        build_app()(arguments, prog_name="edgesdk")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    except EdgeError as error:
+        return _fail(error, "--json" in arguments)
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
+        return _fail(InputError(cause), "--json" in arguments)
+    return 0
+
+
+def _fail(error: EdgeError, as_json: bool) -> int:
+    print(f"error: {safe_lines(str(error))}", file=sys.stderr)
+    finish({"error": str(error), "exit_status": error.exit_status}, as_json, lambda _: "")
+    return error.exit_status
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"edgesdk {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Compile a TFLite model for an Arm Linux board, emulate it, deploy it and compare the two."""
+
+
+def _add_log_options(app: typer.Typer) -> None:
+    for command in app.registered_commands:
+        assert command.callback
+        command.callback = with_log_options(command.callback)
+    for group in app.registered_groups:
+        assert group.typer_instance
+        _add_log_options(group.typer_instance)

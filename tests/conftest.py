@@ -1,0 +1,31 @@
+"""Keeps every test away from the user's SSH files, agent and settings. Only the kernel cache is shared."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from support import needs
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _session_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", needs.USER_ENVIRONMENT.get("XDG_CACHE_HOME", str(Path.home() / ".cache")))
+        patch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+        for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "SSH_AUTH_SOCK"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def home(_session_home, tmp_path_factory, monkeypatch):
+    """The test's own, empty home folder."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(folder))
+    return folder
+
+
+def pytest_configure():
+    # Tests run side by side, so one BLAS thread each is fastest.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
