@@ -49,9 +49,35 @@ class Move:
 
 
 @dataclass(frozen=True)
+class Region:
+    """Bytes that are set aside from step `first` to step `last`, for a tensor or a window of its rows."""
+
+    name: str
+    address: Address
+    size: int
+    first: int
+    last: int
+    window: bool = False
+
+
+@dataclass(frozen=True)
 class Plan:
-    """`addresses` places the graph's inputs before the steps, its outputs after, and each state's `current`."""
+    """`addresses` places the graph's inputs before the steps, its outputs after, and each state's `current`.
+
+    The fields after it only describe the plan, for reports.
+    """
 
     spaces: tuple[Space, ...]
     steps: tuple[Compute | Move, ...]
     addresses: Mapping[Tensor, Address]
+    regions: tuple[Region, ...] = ()
+    # The runs of layers whose stripes are interleaved.
+    chains: tuple[tuple[Node, ...], ...] = ()
+    # The most bytes in use at one step, which no choice of offsets could beat.
+    lower_bound: int = 0
+    # The most bytes alive at once if every tensor were kept whole, in the graph's own order.
+    whole_tensor_peak: int = 0
+
+    @property
+    def activation_bytes(self) -> int:
+        return sum(space.size for space in self.spaces)
