@@ -1,0 +1,83 @@
+/* `runner run`: raw frames from files, raw outputs to files. */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "runner.h"
+
+static int is_sequence(const runner_settings *settings) {
+    FILE *facts = runner_release_file(settings, "release.txt");
+    if (!facts) return 0;
+    int found = 0;
+    for (char line[256]; fgets(line, sizeof line, facts);) found |= !strcmp(line, "sequence yes\n");
+    fclose(facts);
+    return found;
+}
+
+static int open_input(const char *path, const edgesdk_tensor *tensor, FILE **file) {
+    const char *suffix = strrchr(path, '.');
+    if (suffix && (!strcmp(suffix, ".npy") || !strcmp(suffix, ".npz")))
+        return runner_fail(RUNNER_BAD_INPUT, "%s: inputs are raw bytes; write them with NumPy's tofile", path);
+    struct stat about;
+    *file = strcmp(path, "-") ? fopen(path, "rb") : stdin;
+    if (!*file || fstat(fileno(*file), &about)) return runner_fail(RUNNER_BAD_INPUT, "%s: %s", path, strerror(errno));
+    if (S_ISREG(about.st_mode) && (!about.st_size || (tensor->bytes && about.st_size % tensor->bytes)))
+        return runner_fail(RUNNER_BAD_INPUT, "%s has %lld bytes, but a frame of input %s has %zu", path,
+                           (long long)about.st_size, tensor->name, tensor->bytes);
+    return RUNNER_OK;
+}
+
+/* `files` holds the `count` that are open already. */
+static int open_output(const runner *self, const char *path, FILE **files, int count) {
+    struct stat target, other;
+    if (!stat(path, &target) && S_ISREG(target.st_mode))
+        for (int i = 0; i < count; i++)
+            if (!fstat(fileno(files[i]), &other) && other.st_dev == target.st_dev && other.st_ino == target.st_ino)
+                return runner_fail(RUNNER_BAD_INPUT, "%s is given twice, and would be overwritten", path);
+    files[count] = strcmp(path, "-") ? fopen(path, "wb") : self->out;
+    return files[count] ? RUNNER_OK : runner_fail(RUNNER_BAD_INPUT, "%s: %s", path, strerror(errno));
+}
+
+static int run_frames(runner *self, FILE **files) {
+    int inputs = self->program->input_count, sequence = is_sequence(self->settings);
+    for (;;) {
+        size_t wanted = 0, got = 0;
+        for (int i = 0; i < inputs; i++) {
+            wanted += edgesdk_input(self->model, i)->bytes;
+            got += fread(self->inputs[i], 1, edgesdk_input(self->model, i)->bytes, files[i]);
+            if (ferror(files[i]))
+                return runner_fail(RUNNER_BAD_INPUT, "%s: %s", self->settings->files[i], strerror(errno));
+        }
+        if (wanted && !got) return RUNNER_OK;
+        if (got != wanted) return runner_fail(RUNNER_BAD_INPUT, "the inputs end in the middle of a frame");
+        if (!sequence) edgesdk_reset(self->model);
+        if (runner_frame(self, NULL, NULL)) return RUNNER_FAILED;
+        for (int i = 0; i < self->program->output_count; i++) {
+            size_t bytes = edgesdk_output(self->model, i)->bytes;
+            if (fwrite(self->outputs[i], 1, bytes, files[inputs + i]) != bytes || fflush(files[inputs + i]))
+                return runner_fail(RUNNER_CANNOT_RUN, "%s: %s", self->settings->files[inputs + i], strerror(errno));
+        }
+        if (!wanted) return RUNNER_OK;
+    }
+}
+
+int runner_run(runner *self) {
+    int inputs = self->program->input_count, count = inputs + self->program->output_count, status = RUNNER_OK;
+    char **paths = self->settings->files;
+    if (self->settings->file_count != count)
+        return runner_fail(RUNNER_BAD_INPUT, "run takes %d input and %d output files; see `runner info`", inputs,
+                           count - inputs);
+    FILE **files = runner_allocate(count, sizeof *files);
+    for (int i = 0; i < count && !status; i++)
+        status = i < inputs ? open_input(paths[i], edgesdk_input(self->model, i), &files[i])
+                            : open_output(self, paths[i], files, i);
+    if (!status) status = run_frames(self, files);
+    for (int i = 0; i < count; i++)
+        if (files[i] && strcmp(paths[i], "-")) fclose(files[i]);
+    free(files);
+    return status;
+}

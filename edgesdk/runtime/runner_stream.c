@@ -1,0 +1,87 @@
+/* `runner stream`: the board's half of deploy/stream.py. All numbers are little-endian.
+
+   A slot is a tensor, a state or an output, numbered in that order.
+   Request: uint32 flags, the inputs, and with CHECK a uint32 CRC-32 for each slot.
+   Reply: records of int64 slot, int64 size and that many bytes, then the record (-1, 0). */
+#include <stdlib.h>
+#include <string.h>
+
+#include "runner.h"
+
+enum {
+    RESET = 1,  /* clear the state first */
+    LAYERS = 2, /* send every slot, not only the outputs */
+    CHECK = 4,  /* leave out the slots whose CRC is the expected one */
+    BRIEF = 8,  /* send the records without their bytes */
+};
+
+typedef struct {
+    runner *runner;
+    uint32_t flags, *expected;
+    uint8_t **striped; /* for each tensor that comes in pieces, those so far */
+} session;
+
+static void send_record(FILE *out, int64_t slot, const uint8_t *data, size_t size) {
+    const int64_t header[] = {slot, (int64_t)size};
+    fwrite(header, sizeof header, 1, out);
+    if (size) fwrite(data, size, 1, out);
+}
+
+static void offer(session *self, int slot, const uint8_t *data, size_t size) {
+    if (self->flags & CHECK && runner_crc32(0, data, size) == self->expected[slot]) return;
+    send_record(self->runner->out, slot, data, self->flags & BRIEF ? 0 : size);
+}
+
+static int offer_pieces(void *user, int index) {
+    session *self = user;
+    const edgesdk_program *program = self->runner->program;
+    const edgesdk_step *step = &program->steps[index];
+    for (const edgesdk_piece *piece = step->pieces; piece < step->pieces + step->piece_count; piece++) {
+        size_t bytes = program->tensors[piece->tensor].bytes;
+        const uint8_t *data = runner_data(self->runner, piece->address);
+        if (piece->size == bytes) {
+            offer(self, piece->tensor, data, bytes);
+            continue;
+        }
+        uint8_t **whole = &self->striped[piece->tensor];
+        if (!*whole) *whole = runner_allocate(1, bytes);
+        memcpy(*whole + piece->start, data, piece->size);
+        if (piece->start + piece->size < bytes) continue;
+        offer(self, piece->tensor, *whole, bytes);
+        free(*whole);
+        *whole = NULL;
+    }
+    return 0;
+}
+
+static int serve_frame(session *self, size_t slots) {
+    runner *open = self->runner;
+    const edgesdk_program *program = open->program;
+    if (runner_read_inputs(open, stdin)) return RUNNER_BAD_INPUT;
+    if (self->flags & CHECK && fread(self->expected, sizeof(uint32_t), slots, stdin) != slots)
+        return runner_fail(RUNNER_BAD_INPUT, "a frame is cut short");
+    if (self->flags & RESET) edgesdk_reset(open->model);
+    if (runner_frame(open, self->flags & LAYERS ? offer_pieces : NULL, self)) return RUNNER_FAILED;
+
+    int slot = program->tensor_count;
+    for (int i = 0; i < program->state_count; i++, slot++)
+        if (self->flags & LAYERS) offer(self, slot, runner_data(open, program->states[i].address), program->states[i].size);
+    for (int i = 0; i < program->output_count; i++, slot++)
+        offer(self, slot, open->outputs[i], edgesdk_output(open->model, i)->bytes);
+    send_record(open->out, -1, NULL, 0);
+    return fflush(open->out) || ferror(open->out) ? runner_fail(RUNNER_CANNOT_RUN, "the reader has gone") : RUNNER_OK;
+}
+
+int runner_stream(runner *open) {
+    const edgesdk_program *program = open->program;
+    size_t slots = program->tensor_count + program->state_count + program->output_count;
+    session self = {.runner = open,
+                    .expected = runner_allocate(slots, sizeof(uint32_t)),
+                    .striped = runner_allocate(program->tensor_count, sizeof(uint8_t *))};
+    int status = RUNNER_OK;
+    while (!status && fread(&self.flags, sizeof self.flags, 1, stdin) == 1) status = serve_frame(&self, slots);
+    for (int i = 0; i < program->tensor_count; i++) free(self.striped[i]);
+    free(self.striped);
+    free(self.expected);
+    return status;
+}
