@@ -1,0 +1,76 @@
+"""The `postprocess` key: how a model's outputs become classes, masks or boxes."""
+
+from typing import Literal, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from edgesdk.config.section import ProjectPath, Section
+
+MAX_DETECTIONS = 10000
+
+_DETECTION_KEYS = ("format", "boxes", "score_threshold", "iou_threshold", "compile", "anchors", "box_scales")
+
+
+class Postprocess(Section):
+    """What `emulate` and `run` print and draw, and the box decoding that a bundle may hold."""
+
+    task: Literal["classification", "segmentation", "detection"] = Field(description="What the outputs mean.")
+    labels: ProjectPath | tuple[str, ...] | None = Field(
+        None, description="A file with one class name a line, or the names. By default those in the model's metadata."
+    )
+    label_offset: int = Field(0, description="Added to a class's number to find its name among the labels.")
+    output: str | int | None = Field(None, description="The name or position of the output to read, among several.")
+    top_k: int | None = Field(
+        None,
+        gt=0,
+        le=MAX_DETECTIONS,
+        description="The most results for an image. By default 5 classes; the model's own number of boxes, or 100.",
+    )
+    format: Literal["ssd", "yolov5", "yolov8", "yolox"] | None = Field(
+        None, description="How a detector lays out its outputs."
+    )
+    boxes: Literal["normalized", "pixels"] | None = Field(
+        None,
+        description="Whether a detector's coordinates are fractions of its input or pixels. Required for yolov5 and "
+        "yolov8, whose exporters differ. By default normalized for ssd.",
+    )
+    score_threshold: float | None = Field(
+        None, ge=0, le=1, description="The lowest score of a detection. By default the model's own, or 0.25."
+    )
+    iou_threshold: float | None = Field(
+        None, gt=0, le=1, description="The overlap above which a box hides a weaker one. By default the model's, or 0.45."
+    )
+    anchors: ProjectPath | tuple[tuple[float, float, float, float], ...] | None = Field(
+        None,
+        description="For an ssd model that ends in box offsets and logits: a .npy file or list of (y, x, height, width).",
+    )
+    box_scales: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = Field(
+        (10.0, 10.0, 5.0, 5.0), description="With `anchors`: what the offsets (y, x, height, width) are divided by."
+    )
+    compile: bool = Field(
+        False,
+        description="Compile box decoding and non-maximum suppression into the bundle, whose outputs are then boxes, "
+        "classes, scores and their count.",
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.task != "detection":
+            for key in _DETECTION_KEYS:
+                if getattr(self, key) != type(self).model_fields[key].default:
+                    raise ValueError(f"{key} is for task: detection")
+        elif self.format is None:
+            raise ValueError("detection needs a format: ssd, yolov5, yolov8 or yolox")
+        elif self.format in ("yolov5", "yolov8") and self.boxes is None:
+            raise ValueError(
+                f"{self.format} needs boxes: normalized (as TFLite exports give them) or boxes: pixels (as ONNX ones do)"
+            )
+        elif self.format == "yolox" and self.boxes == "normalized":
+            raise ValueError("yolox gives offsets on a grid of pixels, never normalized boxes")
+        elif self.format != "ssd" and self.anchors is not None:
+            raise ValueError("anchors is for format: ssd")
+        return self
+
+
+class PostprocessKeys(Section):
+    postprocess: Postprocess | None = Field(None, description="How outputs become classes, masks or boxes.")
