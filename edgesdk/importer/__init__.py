@@ -1,0 +1,1 @@
+"""TFLite to graph."""
