@@ -1,0 +1,32 @@
+"""Runs a graph's Arm build under qemu-aarch64."""
+
+import io
+import subprocess
+
+from edgesdk.codegen.cpus import CPUS
+from edgesdk.codegen.program import build_program
+from edgesdk.deploy.protocol import Flag, Protocol
+from edgesdk.emulator.memory import plan_memory
+from support import needs
+
+
+def traces_on(graph, cpu_name, frames, *, plan=None, checked=False, threads=1):
+    """For each frame (a list of inputs), what every layer wrote, by tensor name. State carries on between them."""
+    qemu = needs.program("qemu-aarch64", "qemu-user")
+    cpu = CPUS[cpu_name]
+    program = build_program(graph, plan or plan_memory(graph, None, cpu), cpu, checked=checked, board=True)
+    protocol = Protocol.of(program)
+    done = subprocess.run(
+        [qemu, "-cpu", cpu_name, program / "runner", "stream", "--threads", str(threads)],
+        input=b"".join(protocol.request(Flag.LAYERS, inputs) for inputs in frames),
+        capture_output=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    replies = io.BytesIO(done.stdout)
+    return [protocol.layers(protocol.reply(replies.read)) for _ in frames]
+
+
+def trace_on(graph, cpu_name, *inputs, **options):
+    """What `Model.trace` gives for one frame, from the build for an Arm CPU such as "cortex-a53"."""
+    return traces_on(graph, cpu_name, [inputs], **options)[0]
