@@ -1,12 +1,13 @@
 """A kernel's buffers, as its `define` function sees them. Indices are in Halide's order: innermost first."""
 
+import math
 from typing import Any
 
 import halide as hl
 import numpy as np
 
 from edgesdk.graph.tensor import Shape
-from edgesdk.kernels.rounding import convert, halide_type, quantize
+from edgesdk.kernels.rounding import convert, f32, halide_type, quantize
 
 Index = Any  # a Var, an RVar, an Expr or an int
 
@@ -26,10 +27,10 @@ class Port:
 
     def scale(self, channel: Index = 0) -> hl.Expr:
         """An input's scale, or the reciprocal of an output's."""
-        return self.scales[hl.Expr(channel if self.channels > 1 else 0)]
+        return self.scales[hl.i32(channel if self.channels > 1 else 0)]
 
     def zero_point(self, channel: Index = 0) -> hl.Expr:
-        return self.zero_points[hl.Expr(channel if self.channels > 1 else 0)]
+        return self.zero_points[hl.i32(channel if self.channels > 1 else 0)]
 
 
 class Input(Port):
@@ -39,7 +40,7 @@ class Input(Port):
 
     def __getitem__(self, index: Index) -> hl.Expr:
         """The stored value."""
-        return self.buffer[[hl.Expr(part) for part in (index if isinstance(index, tuple | list) else [index])]]
+        return self.buffer[[hl.i32(part) for part in (index if isinstance(index, tuple | list) else [index])]]
 
     def real(self, *index: Index) -> hl.Expr:
         """The number that is stored there, when the first index is the channel."""
@@ -56,12 +57,16 @@ class Output(Port):
     def __init__(self, name: str, dtype: np.dtype[Any], shape: Shape, strides: Shape, channels: int) -> None:
         super().__init__(name, dtype, shape, strides, channels)
         self.func = hl.Func(name)
+        self.exact = True
 
     def __setitem__(self, index: Index, stored: hl.Expr) -> None:
         self.func[index] = stored
 
     def encode(self, value: hl.Expr, channel: Index = 0) -> hl.Expr:
         """The value to store for a number."""
+        if self.exact and self.dtype.kind == "f" and value.type().is_float():
+            # x86 and Arm make NaNs of opposite signs.
+            return hl.select(hl.is_nan(value), f32(math.nan), hl.f32(value))
         if not self.quantized:
             return convert(value, self.dtype)
         return quantize(hl.f32(value) * self.scale(channel), self.zero_point(channel), self.dtype)

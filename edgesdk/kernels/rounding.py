@@ -30,7 +30,7 @@ def limit(value: hl.Expr, low: hl.Expr, high: hl.Expr) -> hl.Expr:
 
 def round_small(steps: hl.Expr, zero_point: hl.Expr | int = 0) -> hl.Expr:
     """round(steps) + zero_point as int32, for |steps| < ROUNDING_LIMIT."""
-    bits = hl.reinterpret(hl.Int(32), hl.strict_float(steps + f32(float(_ROUNDER))))
+    bits = hl.reinterpret(hl.Int(32), steps + f32(float(_ROUNDER)))
     return bits - (_ROUNDER_BITS - zero_point)
 
 

@@ -1,0 +1,178 @@
+"""Compiles Halide kernels to object files, in worker processes and through the cache."""
+
+import functools
+import importlib.metadata
+import importlib.util
+import math
+import os
+import pkgutil
+import re
+from collections.abc import Callable, Iterable
+from concurrent.futures import as_completed
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import halide as hl
+import numpy as np
+
+from edgesdk.codegen.cache import cache_folder, cached, digest, lookup
+from edgesdk.codegen.cpus import Cpu
+from edgesdk.errors import InputError
+from edgesdk.graph.tensor import Shape
+from edgesdk.kernels.ports import Input, Output
+from edgesdk.progress import track
+
+SCRATCH_ALIGNMENT = 64
+_IMPORTS = re.compile(r"^\s*from (edgesdk\.(?:kernels|layers)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A buffer's type and geometry. `channels` counts its scales, and is 0 without quantization."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    strides: Shape
+    channels: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """All that a kernel's machine code depends on.
+
+    Its arguments are the inputs, the scales and zero points of each quantized input and output, then the outputs.
+    """
+
+    define: Callable[..., None]
+    cpu: Cpu
+    inputs: tuple[Layout, ...]
+    outputs: tuple[Layout, ...]
+    options: dict[str, Any]
+    # Output axes, in NumPy's order, whose bounds are given at run time.
+    open_axes: frozenset[int] = frozenset()
+    relaxed: bool = False
+    checked: bool = False
+
+    @functools.cached_property
+    def symbol(self) -> str:
+        described = (self.cpu, self.inputs, self.outputs, self.options, sorted(self.open_axes), self.relaxed)
+        code = _code_version(self.define.__module__)
+        return f"{self.define.__name__.strip('_')}_{digest(code, repr(described), repr(self.checked))}"
+
+
+@dataclass(frozen=True)
+class KernelObject:
+    """An object file that defines `<symbol>_argv`, and the scratch memory that one thread needs to run it."""
+
+    path: Path
+    scratch_bytes: int
+
+
+def compile_kernels(kernels: Iterable[Kernel]) -> dict[str, KernelObject]:
+    """The object of each kernel, by symbol."""
+    unique = {kernel.symbol: kernel for kernel in kernels}
+    missing = [kernel for symbol, kernel in unique.items() if not lookup("kernel", symbol)]
+    if missing:
+        # Halide holds the GIL. Unlike multiprocessing's, loky's workers do not run the user's script again.
+        import loky
+
+        pool = loky.get_reusable_executor(loky.cpu_count(), timeout=60, initializer=_keep_stdout_clean)
+        jobs = [pool.submit(_compile_into_cache, kernel, cache_folder()) for kernel in missing]
+        try:
+            for job in track(as_completed(jobs), f"compiling for {missing[0].cpu.name}", len(jobs), "kernel"):
+                job.result()
+        finally:
+            for job in jobs:
+                job.cancel()
+    folders = {symbol: cached("kernel", symbol, functools.partial(_compile, k)) for symbol, k in unique.items()}
+    return {
+        symbol: KernelObject(folder / "kernel.o", int((folder / "scratch").read_text()))
+        for symbol, folder in folders.items()
+    }
+
+
+def halide_target(cpu: Cpu, *, checked: bool = False, relaxed: bool = False) -> hl.Target:
+    arch = {"aarch64": "arm", "x86_64": "x86"}[cpu.arch]
+    features = [cpu.halide_features, "no_runtime-no_bounds_query-user_context"]
+    features += ["" if checked else "no_asserts", "" if relaxed else "strict_float"]
+    return hl.Target("-".join([f"{arch}-64-linux", *filter(None, features)]))
+
+
+def build_pipeline(kernel: Kernel) -> tuple[hl.Pipeline, list[hl.ImageParam]]:
+    """The kernel's scheduled pipeline, and its input arguments."""
+    inputs = [Input(f"in{i}", b.dtype, b.shape, b.strides, b.channels) for i, b in enumerate(kernel.inputs)]
+    outputs = [Output(f"out{i}", b.dtype, b.shape, b.strides, b.channels) for i, b in enumerate(kernel.outputs)]
+    for result in outputs:
+        result.exact = not kernel.relaxed
+    kernel.define(kernel.cpu, *inputs, *outputs, **kernel.options)
+    for source in inputs:
+        _pin(source.buffer, source.shape, source.strides)
+    for result in outputs:
+        _pin(result.func.output_buffer(), result.shape, result.strides, kernel.open_axes)
+    arguments = [source.buffer for source in inputs]
+    for port in (*inputs, *outputs):
+        if port.quantized:
+            arguments += [_pin(table, (port.channels,), (1,)) for table in (port.scales, port.zero_points)]
+    return hl.Pipeline([result.func for result in outputs]), arguments
+
+
+def scratch_in(llvm_assembly: str, name: str) -> int:
+    """The most that a kernel can ask of halide_malloc at once."""
+    sizes = re.findall(r"call .*@halide_malloc\(.*, i64 (\S+)\)", llvm_assembly)
+    if not all(size.isdecimal() for size in sizes):
+        raise InputError(f"{name} has an intermediate buffer whose size is not a constant, so it cannot be planned")
+    return sum(-(-int(size) // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT for size in sizes)
+
+
+def _pin(buffer: Any, shape: Shape, strides: Shape, open_axes: frozenset[int] = frozenset()) -> Any:
+    for axis, (extent, stride) in enumerate(zip(shape, strides, strict=True)):
+        dimension = buffer.dim(len(shape) - 1 - axis).set_stride(stride)
+        if axis not in open_axes:
+            dimension.set_bounds(0, extent)
+    return buffer
+
+
+def _compile(kernel: Kernel, folder: Path) -> None:
+    pipeline, arguments = build_pipeline(kernel)
+    listing = folder / "kernel.ll"
+    files = {hl.OutputFileType.object: str(folder / "kernel.o"), hl.OutputFileType.llvm_assembly: str(listing)}
+    target = halide_target(kernel.cpu, checked=kernel.checked, relaxed=kernel.relaxed)
+    pipeline.compile_to(files, arguments, kernel.symbol, target)
+    (folder / "scratch").write_text(str(scratch_in(listing.read_text(), kernel.define.__name__)))
+    listing.unlink()
+
+
+def _compile_into_cache(kernel: Kernel, cache: Path) -> None:
+    os.environ["EDGESDK_CACHE"] = str(cache)  # a worker outlives changes to its parent's environment
+    cached("kernel", kernel.symbol, functools.partial(_compile, kernel))
+
+
+def _keep_stdout_clean() -> None:
+    os.dup2(2, 1)  # Halide prints its warnings to stdout, which --json owns
+
+
+@functools.cache
+def _code_version(module: str) -> str:
+    """Changes with Halide, this file, the module, and the kernel modules that it imports, however indirectly."""
+    sources: dict[str, str] = {}
+    pending = [__name__, module]
+    while pending:
+        name = pending.pop()
+        if name not in sources:
+            spec = importlib.util.find_spec(name)
+            assert spec and spec.origin, name
+            sources[name] = Path(spec.origin).read_text(encoding="utf-8")
+            for origin, names in _IMPORTS.findall(sources[name]):
+                pending += [origin, *_submodules(origin, re.findall(r"\w+", names))]
+    return digest(importlib.metadata.version("halide"), *(sources[name] for name in sorted(sources)))
+
+
+def _submodules(package: str, names: list[str]) -> list[str]:
+    spec = importlib.util.find_spec(package)
+    folders = spec.submodule_search_locations if spec else None
+    return [f"{package}.{found.name}" for found in pkgutil.iter_modules(folders or []) if found.name in names]

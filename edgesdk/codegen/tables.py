@@ -1,0 +1,63 @@
+"""Writes a lowered program as the C tables that program.h describes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import jinja2
+
+from edgesdk.codegen.cpus import Cpu
+from edgesdk.codegen.objects import Kernel
+from edgesdk.codegen.steps import Lowered
+from edgesdk.emulator.plan import Address, Plan
+from edgesdk.graph import Graph
+from edgesdk.kernels.launch import PythonLaunch
+
+_HALIDE_TYPE_CODES = {"i": 0, "u": 1, "b": 1, "f": 2}
+
+
+def c_string(text: str) -> str:
+    """A C literal that holds exactly this text, whatever is in it."""
+    plain = b" ()+,-./:;<=>[]_"
+    escaped = (chr(byte) if bytes([byte]).isalnum() or byte in plain else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(escaped)}"'
+
+
+def program_source(graph: Graph, plan: Plan, cpu: Cpu, lowered: Lowered, scratch_bytes: int) -> str:
+    calls = [call for calls in lowered.calls.values() for call in calls if not isinstance(call.code, PythonLaunch)]
+    code = {call.code.symbol: call.code for call in calls if not isinstance(call.code, PythonLaunch)}
+    initial_states = [lowered.weights.place(state.initial) for state in graph.states]
+    return _TEMPLATES.get_template("program.c.j2").render(
+        graph=graph,
+        plan=plan,
+        cpu=cpu,
+        steps=lowered.steps,
+        halide_symbols=[symbol for symbol, kernel in code.items() if isinstance(kernel, Kernel)],
+        foreign_symbols=[symbol for symbol, kernel in code.items() if not isinstance(kernel, Kernel)],
+        calls=_numbered(calls),
+        layouts=_numbered(argument.layout for call in calls for argument in call.arguments),
+        tensors=_numbered(lowered.tensors),
+        layers=_numbered(lowered.calls),
+        edges={*graph.inputs, *graph.outputs},
+        initial_states=initial_states,
+        weight_bytes=len(lowered.weights.content),
+        scratch_bytes=scratch_bytes,
+    )
+
+
+def _numbered(items: Iterable[Any]) -> dict[Any, int]:
+    return {item: number for number, item in enumerate(dict.fromkeys(items))}
+
+
+def _address(address: Address) -> str:
+    return f"{{{address.space}, {address.offset}}}"
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("edgesdk.codegen", "."), undefined=jinja2.StrictUndefined, trim_blocks=True
+)
+_TEMPLATES.filters.update(
+    c_string=c_string,
+    address=_address,
+    hex_float=lambda value: f"{float(value).hex()}f",
+    halide_type=lambda dtype: f"{_HALIDE_TYPE_CODES[dtype.kind]}, {1 if dtype.kind == 'b' else 8 * dtype.itemsize}",
+)

@@ -1,0 +1,58 @@
+"""Explicit loop nests. The convolution kernels write tiles into place, so that a last tile may overlap its neighbour."""
+
+from dataclasses import dataclass
+
+import halide as hl
+
+from edgesdk.kernels.ports import Index, Output
+
+# Halide would serve a stack buffer above 16 KB from the heap anyway; this way all staging counts as scratch.
+SCRATCH = hl.MemoryType.Heap
+REGISTERS = hl.MemoryType.Stack
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+@dataclass(frozen=True)
+class Span:
+    """The range of an output axis that this call computes."""
+
+    begin: hl.Expr
+    end: hl.Expr
+
+    def count(self, size: int) -> hl.Expr:
+        return (self.end - self.begin + (size - 1)) // size
+
+    def start(self, offset: Index, size: int) -> hl.Expr:
+        """Where a tile starts: `offset` into the span, or earlier if it would stick out."""
+        return hl.min(self.begin + offset, self.end - size)
+
+
+def open_output(result: Output) -> list[Span]:
+    """Leaves the output to be written by updates, and gives its spans, innermost first."""
+    result[[hl.Var() for _ in result.shape]] = hl.undef(result.type)
+    dimensions = [result.func.output_buffer().dim(axis) for axis in range(len(result.shape))]
+    return [Span(dimension.min(), dimension.min() + dimension.extent()) for dimension in dimensions]
+
+
+def loops(*extents: Index) -> tuple[hl.RDom, list[hl.RVar]]:
+    """A loop nest and its counters, innermost first."""
+    nest = hl.RDom([(hl.i32(0), hl.i32(extent)) for extent in extents])
+    return nest, [nest[level] for level in range(len(extents))]
+
+
+def vector_loop(length: int, most_lanes: int) -> tuple[int, int]:
+    """The width and number of vectors that cover a length, the last overlapping its neighbour."""
+    width = min(most_lanes, 1 << (length.bit_length() - 1))
+    return width, ceil_div(length, width)
+
+
+def last_update(func: hl.Func) -> hl.Stage:
+    """The stage just defined. Its writes are distinct within a vector, which Halide cannot prove."""
+    return func.update(func.num_update_definitions() - 1).allow_race_conditions().never_partition_all()

@@ -1,0 +1,69 @@
+"""What a convolution adds up, and how large that can get. The same on every CPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgesdk.graph import Node, Tensor
+from edgesdk.graph.ops.windows import Conv
+from edgesdk.graph.tensor import Array
+
+
+@dataclass(frozen=True)
+class Sums:
+    """real = (sum((input - zero_points) * weights) + bias) * scale, over inputs and weights as they are stored.
+
+    `weights` [outputs, rows, columns, inputs / groups] and `bias` are int64 for integer sums, else float32.
+    `zero_points` has one entry or one for each input channel. Without a `scale`, the sum is the real number.
+    """
+
+    weights: Array
+    bias: Array
+    zero_points: Array
+    scale: Array | None
+    groups: int
+
+    @property
+    def integer(self) -> bool:
+        return bool(self.weights.dtype.kind == "i")
+
+    def weighted(self, inputs: Array) -> Array:
+        """Each output's sum over an image that has these values, one for all or one a channel, in every pixel."""
+        per_group = self.weights.shape[3]
+        values = np.broadcast_to(inputs, self.groups * per_group).reshape(self.groups, 1, per_group)
+        taps = self.weights.sum(axis=(1, 2)).reshape(self.groups, -1, per_group)
+        return np.asarray((taps * values).sum(axis=2).reshape(-1))
+
+
+def sums_of(node: Node, op: Conv) -> Sums:
+    image, weights, bias = node.inputs[:3]
+    zero_points = image.quantization.zero_point.astype(np.int64) if image.quantization else np.zeros(1, np.int64)
+    zero_points = zero_points[:1] if np.all(zero_points == zero_points[0]) else zero_points
+    if weights.quantization is None:
+        values = weights.values.astype(np.float32)
+        if image.quantization:
+            scales = np.broadcast_to(image.quantization.scale, image.shape[-1]).reshape(op.groups, 1, 1, 1, -1)
+            values = (values.reshape(op.groups, -1, *values.shape[1:]) * scales).reshape(values.shape)
+        return Sums(values, bias.values.astype(np.float32), zero_points, None, op.groups)
+    assert image.quantization and bias.quantization, f"{node.name} has quantized weights, so its input and bias must be"
+    kind = np.int64 if fits_int32(image, weights, bias) else np.float32
+    scale = np.broadcast_to(bias.quantization.scale, bias.shape)
+    return Sums(_centred(weights).astype(kind), bias.values.astype(kind), zero_points, scale, op.groups)
+
+
+def worst_sums(image: Tensor, weights: Tensor, bias: Tensor) -> Array:
+    """For each output channel, a bound on the size of every partial sum, whatever the input and the CPU."""
+    assert image.quantization
+    reach = 255 if image.dtype.itemsize == 1 else 32768 + int(np.abs(image.quantization.zero_point).max())
+    sizes = np.abs(_centred(weights)).sum(axis=(1, 2, 3), dtype=np.int64)
+    return np.asarray(reach * sizes + np.abs(bias.values.astype(np.int64)))
+
+
+def fits_int32(image: Tensor, weights: Tensor, bias: Tensor) -> bool:
+    """Whether a quantized layer adds in int32. If it could overflow, it adds in float32, in a fixed order."""
+    return bool(worst_sums(image, weights, bias).max() < 2**31 and np.abs(_centred(weights)).max() < 2**15)
+
+
+def _centred(weights: Tensor) -> Array:
+    assert weights.quantization
+    return weights.values.astype(np.int32) - weights.quantization.zero_point.reshape(-1, 1, 1, 1)

@@ -1,0 +1,294 @@
+/* The C API: opens a program, and walks its steps. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "program.h"
+#include "threads.h"
+
+#define MAX_SPACES 16
+
+typedef struct {
+    edgesdk_pace pace;
+    void *instance;
+    int opened;
+} step_state;
+
+struct edgesdk_model {
+    const edgesdk_program *program;
+    void *library;
+    uint8_t *weights;
+    uint8_t *spaces[MAX_SPACES], *owned_spaces[MAX_SPACES];
+    int threads;
+    edgesdk_team *team;
+    edgesdk_context *contexts;
+    step_state *steps;
+    edgesdk_hook python, observer;
+    void *python_user, *observer_user;
+    int current_step;
+};
+
+static _Thread_local char last_error[PATH_MAX + 512];
+
+const char *edgesdk_last_error(void) { return last_error; }
+
+__attribute__((format(printf, 1, 2))) static int fail(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(last_error, sizeof last_error, format, arguments);
+    va_end(arguments);
+    return -1;
+}
+
+uint8_t *edgesdk_space_data(const edgesdk_model *model, int space) {
+    return space == EDGESDK_WEIGHTS ? model->weights : model->spaces[space];
+}
+
+static uint8_t *at(const edgesdk_model *model, edgesdk_address address) {
+    return edgesdk_space_data(model, address.space) + address.offset;
+}
+
+static void crop(edgesdk_buffer *buffer, edgesdk_dimension *dimension, int64_t begin, int64_t end) {
+    buffer->host += (begin - dimension->min) * dimension->stride * ((buffer->type_bits + 7) / 8);
+    dimension->min = (int32_t)begin;
+    dimension->extent = (int32_t)(end - begin);
+}
+
+/* Calls one of the current step's functions for a part of its outputs. */
+static int call_with_buffers(edgesdk_model *model, int (*function)(void **), int thread, int part, int parts) {
+    const edgesdk_step *step = &model->program->steps[model->current_step];
+    const edgesdk_call *call = step->call;
+    edgesdk_context *context = &model->contexts[thread];
+    int count = call->argument_count, first_output = count - call->output_count;
+    edgesdk_buffer buffers[count];
+    edgesdk_dimension cropped[call->output_count][EDGESDK_MAX_RANK];
+    void *arguments[count + 1];
+    context->instance = &model->steps[model->current_step].instance;
+    arguments[0] = &context;
+    for (int i = 0; i < count; i++) {
+        const edgesdk_layout *layout = &call->layouts[i];
+        edgesdk_buffer *buffer = arguments[i + 1] = &buffers[i];
+        *buffer = (edgesdk_buffer){.host = at(model, step->arguments[i]), .type_code = layout->type_code,
+                                   .type_bits = layout->type_bits, .type_lanes = 1, .rank = layout->rank,
+                                   .dimensions = layout->dimensions};
+        if (i < first_output || (call->row_axis < 0 && parts == 1)) continue;
+        edgesdk_dimension *dimensions = cropped[i - first_output];
+        buffer->dimensions = memcpy(dimensions, layout->dimensions, (size_t)layout->rank * sizeof *dimensions);
+        if (call->row_axis >= 0) crop(buffer, &dimensions[call->row_axis], step->begin, step->end);
+        if (parts == 1) continue;
+        edgesdk_dimension *shared = &dimensions[call->split_axis];
+        int64_t granules = shared->extent / call->granule;
+        int64_t begin = (granules * part + parts - 1) / parts * call->granule;
+        int64_t end = part + 1 == parts ? shared->extent : (granules * (part + 1) + parts - 1) / parts * call->granule;
+        crop(buffer, shared, shared->min + begin, shared->min + end);
+    }
+    return function(arguments);
+}
+
+static int run_part(void *job, int thread, int part, int parts) {
+    edgesdk_model *model = job;
+    return call_with_buffers(model, model->program->steps[model->current_step].call->kernel->run, thread, part, parts);
+}
+
+static int most_parts(const edgesdk_step *step) {
+    const edgesdk_call *call = step->call;
+    if (call->split_axis < 0) return 1;
+    if (call->split_axis == call->row_axis) return (int)((step->end - step->begin) / call->granule);
+    return call->layouts[call->argument_count - 1].dimensions[call->split_axis].extent / call->granule;
+}
+
+static int run_frame(void *argument) {
+    edgesdk_model *model = argument;
+    for (int index = 0; index < model->program->step_count; index++) {
+        const edgesdk_step *step = &model->program->steps[index];
+        int result = 0;
+        model->current_step = index;
+        if (step->kind == EDGESDK_STEP_KERNEL)
+            result = model->threads == 1 ? run_part(model, 0, 0, 1)
+                                         : edgesdk_team_share(model->team, run_part, model, most_parts(step),
+                                                              &model->steps[index].pace);
+        else if (step->kind == EDGESDK_STEP_MOVE)
+            memmove(at(model, step->arguments[1]), at(model, step->arguments[0]), (size_t)step->end);
+        else if (step->kind == EDGESDK_STEP_PYTHON)
+            result = model->python(model->python_user, index);
+        if (!result && model->observer) result = model->observer(model->observer_user, index);
+        if (result) return result;
+    }
+    return 0;
+}
+
+static int fail_in_step(edgesdk_model *model, int code) {
+    int layer = model->program->steps[model->current_step].layer;
+    const char *why = "";
+    for (int thread = 0; thread < model->threads; thread++)
+        if (model->contexts[thread].error[0]) why = model->contexts[thread].error;
+    fail("layer '%s' failed with code %d%s%s", layer < 0 ? "(a copy)" : model->program->layers[layer], code,
+         *why ? ": " : "", why);
+    for (int thread = 0; thread < model->threads; thread++)
+        model->contexts[thread].error[0] = 0, model->contexts[thread].block_count = 0;
+    return -1;
+}
+
+int edgesdk_invoke(edgesdk_model *model) {
+    int result = edgesdk_team_run(model->team, run_frame, model);
+    return result ? fail_in_step(model, result) : 0;
+}
+
+int edgesdk_run(edgesdk_model *model, const void *const *inputs, void *const *outputs) {
+    const edgesdk_program *program = model->program;
+    for (int i = 0; i < program->input_count; i++)
+        memcpy(at(model, program->inputs[i].address), inputs[i], edgesdk_input(model, i)->bytes);
+    if (edgesdk_invoke(model)) return -1;
+    for (int i = 0; i < program->output_count; i++)
+        memcpy(outputs[i], at(model, program->outputs[i].address), edgesdk_output(model, i)->bytes);
+    return 0;
+}
+
+void edgesdk_reset(edgesdk_model *model) {
+    for (int i = 0; i < model->program->state_count; i++) {
+        const edgesdk_state *state = &model->program->states[i];
+        memcpy(at(model, state->address), at(model, state->initial), state->size);
+    }
+}
+
+static int load_program(edgesdk_model *model, const char *folder) {
+#ifdef EDGESDK_LINKED
+    extern const edgesdk_program edgesdk_compiled_program;
+    (void)folder;
+    model->program = &edgesdk_compiled_program;
+#else
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/model.so", folder);
+    if (!(model->library = dlopen(path, RTLD_NOW | RTLD_LOCAL))) return fail("%s", dlerror());
+    if (!(model->program = dlsym(model->library, "edgesdk_compiled_program"))) return fail("%s", dlerror());
+#endif
+    if (model->program->format != EDGESDK_FORMAT)
+        return fail("the model has format %d, and this library reads %d", model->program->format, EDGESDK_FORMAT);
+    return 0;
+}
+
+static int map_weights(edgesdk_model *model, const char *folder) {
+    char path[PATH_MAX + 32];
+    snprintf(path, sizeof path, "%s/weights.bin", folder);
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0) return fail("cannot open %s: %s", path, strerror(errno));
+    struct stat status;
+    size_t size = model->program->weight_bytes;
+    int is_whole = !fstat(file, &status) && (size_t)status.st_size == size;
+    void *weights = is_whole && size ? mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0) : NULL;
+    close(file);
+    if (!is_whole) return fail("%s is damaged: it should have %zu bytes", path, size);
+    if (weights == MAP_FAILED) return fail("cannot map %s: %s", path, strerror(errno));
+    model->weights = weights;
+    return 0;
+}
+
+static void *allocate(size_t size) {
+    void *block;
+    return posix_memalign(&block, EDGESDK_ALIGNMENT, size ? size : 1) ? NULL : memset(block, 0, size);
+}
+
+static int allocate_memory(edgesdk_model *model, void *const *given) {
+    const edgesdk_program *program = model->program;
+    model->steps = allocate((size_t)program->step_count * sizeof *model->steps);
+    model->contexts = allocate((size_t)model->threads * sizeof *model->contexts);
+    if (!model->steps || !model->contexts) return fail("out of memory");
+    for (int i = 0; i < program->space_count; i++) {
+        model->spaces[i] = given && given[i] ? given[i] : (model->owned_spaces[i] = allocate(program->spaces[i].size));
+        if (!model->spaces[i]) return fail("out of memory");
+    }
+    for (edgesdk_context *context = model->contexts; context < model->contexts + model->threads; context++) {
+        context->scratch_bytes = program->scratch_bytes;
+        context->threads = model->threads;
+        if (!(context->scratch = allocate(program->scratch_bytes))) return fail("out of memory");
+    }
+    return 0;
+}
+
+static int open_steps(edgesdk_model *model) {
+    for (int index = 0; index < model->program->step_count; index++) {
+        const edgesdk_step *step = &model->program->steps[index];
+        model->current_step = index;
+        if (step->kind == EDGESDK_STEP_PYTHON && !model->python)
+            return fail("layer '%s' runs in Python: use edgesdk_runtime.py", model->program->layers[step->layer]);
+        if (step->kind != EDGESDK_STEP_KERNEL) continue;
+        int result = step->call->kernel->open ? call_with_buffers(model, step->call->kernel->open, 0, 0, 1) : 0;
+        if (result) return fail_in_step(model, result);
+        model->steps[index].opened = 1;
+    }
+    return 0;
+}
+
+static int prepare(edgesdk_model *model, const char *folder, edgesdk_options options) {
+    /* Resolved, since the loader would take a path through a switched `current` link for the old release. */
+    char resolved[PATH_MAX];
+    if (!realpath(folder, resolved)) return fail("cannot open %s: %s", folder, strerror(errno));
+    if (!options.threads) options.threads = 1;
+    if (options.threads < 1 || options.threads > EDGESDK_MAX_THREADS)
+        return fail("threads must be from 1 to %d, not %d", EDGESDK_MAX_THREADS, options.threads);
+    model->threads = options.threads;
+    if (load_program(model, resolved) || map_weights(model, resolved) || allocate_memory(model, options.spaces))
+        return -1;
+    if (!(model->team = edgesdk_team_start(&options)))
+        return fail("cannot start threads with these cores and this priority: %s", strerror(errno));
+    edgesdk_reset(model);
+    return open_steps(model);
+}
+
+edgesdk_model *edgesdk_open_with(const char *folder, const edgesdk_options *options, edgesdk_hook python, void *user) {
+    edgesdk_model *model = calloc(1, sizeof *model);
+    if (!model) return fail("out of memory"), NULL;
+    model->python = python;
+    model->python_user = user;
+    if (!prepare(model, folder, options ? *options : (edgesdk_options){0})) return model;
+    edgesdk_close(model);
+    return NULL;
+}
+
+edgesdk_model *edgesdk_open(const char *folder, const edgesdk_options *options) {
+    return edgesdk_open_with(folder, options, NULL, NULL);
+}
+
+void edgesdk_close(edgesdk_model *model) {
+    if (!model) return;
+    edgesdk_team_stop(model->team);
+    for (int index = 0; model->steps && index < model->program->step_count; index++) {
+        const edgesdk_call *call = model->program->steps[index].call;
+        if (model->steps[index].opened && call->kernel->close) call->kernel->close(model->steps[index].instance);
+    }
+    for (int i = 0; model->contexts && i < model->threads; i++) free(model->contexts[i].scratch);
+    for (int i = 0; i < MAX_SPACES; i++) free(model->owned_spaces[i]);
+    if (model->weights) munmap(model->weights, model->program->weight_bytes);
+    if (model->library) dlclose(model->library);
+    free(model->contexts);
+    free(model->steps);
+    free(model);
+}
+
+void edgesdk_observe(edgesdk_model *model, edgesdk_hook observer, void *user) {
+    model->observer = observer;
+    model->observer_user = user;
+}
+
+const edgesdk_program *edgesdk_program_of(const edgesdk_model *model) { return model->program; }
+int edgesdk_input_count(const edgesdk_model *model) { return model->program->input_count; }
+int edgesdk_output_count(const edgesdk_model *model) { return model->program->output_count; }
+
+const edgesdk_tensor *edgesdk_input(const edgesdk_model *model, int index) {
+    const edgesdk_program *program = model->program;
+    return index >= 0 && index < program->input_count ? &program->tensors[program->inputs[index].tensor] : NULL;
+}
+
+const edgesdk_tensor *edgesdk_output(const edgesdk_model *model, int index) {
+    const edgesdk_program *program = model->program;
+    return index >= 0 && index < program->output_count ? &program->tensors[program->outputs[index].tensor] : NULL;
+}

@@ -1,0 +1,207 @@
+/* Shares a step between threads. They spin between the steps of a frame, and sleep between frames. */
+#define _GNU_SOURCE
+#include "threads.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define STACK_BYTES (1 << 20) /* musl's default is 128 KB */
+#define SPIN_NS 1000000       /* an idle helper sleeps after this long */
+#define YIELD_EVERY 2048      /* spins; without yields, two threads on one core would starve each other */
+#define SHORTEST_SHARED_NS 2000
+#define RETRY_EVERY 256 /* runs; then the slower way is timed again, since the load on the cores changes */
+
+typedef struct {
+    _Alignas(64) atomic_int offered; /* whoever clears it does this member's part */
+    atomic_int asleep;
+    sem_t wake;
+    pthread_t thread;
+    edgesdk_team *team;
+    int index, started;
+} member;
+
+struct edgesdk_team {
+    edgesdk_options options;
+    atomic_int stopping, refusal;
+    sem_t answered;
+    int (*frame)(void *);
+    void *frame_argument;
+    int frame_result;
+    _Alignas(64) edgesdk_task task;
+    void *job;
+    int parts;
+    atomic_int unfinished, failure;
+    member members[];
+};
+
+static uint64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec;
+}
+
+static void await(sem_t *semaphore) {
+    while (sem_wait(semaphore) && errno == EINTR) {}
+}
+
+static void rouse(member *helper) {
+    if (atomic_load(&helper->asleep) && atomic_exchange(&helper->asleep, 0)) sem_post(&helper->wake);
+}
+
+/* Does a member's part, unless another thread has taken it. */
+static int take(edgesdk_team *team, int part, int thread) {
+    atomic_int *offered = &team->members[part].offered;
+    if (!atomic_load_explicit(offered, memory_order_relaxed) || !atomic_exchange(offered, 0)) return 0;
+    int result = team->task(team->job, thread, part, team->parts);
+    if (result) atomic_store(&team->failure, result);
+    atomic_fetch_sub(&team->unfinished, 1);
+    return 1;
+}
+
+static void help(member *self) {
+    edgesdk_team *team = self->team;
+    uint64_t idle_since = 0;
+    for (unsigned spins = 1; !atomic_load_explicit(&team->stopping, memory_order_relaxed); spins++) {
+        if (take(team, self->index, self->index)) spins = idle_since = 0;
+        if (!spins || spins % YIELD_EVERY) continue;
+        if (!idle_since) idle_since = now_ns();
+        if (now_ns() - idle_since < SPIN_NS) {
+            sched_yield();
+            continue;
+        }
+        atomic_store(&self->asleep, 1);
+        if (atomic_load(&self->offered) || atomic_load(&team->stopping)) rouse(self);
+        await(&self->wake);
+        idle_since = 0;
+    }
+}
+
+static void lead(member *self) {
+    edgesdk_team *team = self->team;
+    for (await(&self->wake); !atomic_load(&team->stopping); await(&self->wake)) {
+        team->frame_result = team->frame(team->frame_argument);
+        sem_post(&team->answered);
+    }
+}
+
+/* Gives the calling thread its core and priority. Returns an errno, or 0. */
+static int settle(const edgesdk_options *options, int index) {
+    if (options->cores) {
+        /* With a core for each thread, each is pinned to its own. */
+        int own_core = __builtin_popcountll(options->cores) == options->threads, seen = 0;
+        cpu_set_t allowed;
+        CPU_ZERO(&allowed);
+        for (int core = 0; core < 64; core++)
+            if ((options->cores >> core & 1) && (seen++ == index || !own_core)) CPU_SET(core, &allowed);
+        if (sched_setaffinity(0, sizeof allowed, &allowed)) return errno;
+    }
+    if (options->priority > 0)
+        return pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){.sched_priority = options->priority});
+    if (options->priority < 0 && setpriority(PRIO_PROCESS, (id_t)syscall(SYS_gettid), -options->priority)) return errno;
+    return 0;
+}
+
+static void *work(void *argument) {
+    member *self = argument;
+    int refusal = settle(&self->team->options, self->index);
+    if (refusal) atomic_store(&self->team->refusal, refusal);
+    sem_post(&self->team->answered);
+    (self->index ? help : lead)(self);
+    return NULL;
+}
+
+edgesdk_team *edgesdk_team_start(const edgesdk_options *options) {
+    size_t size = sizeof(edgesdk_team) + (size_t)options->threads * sizeof(member);
+    edgesdk_team *team = aligned_alloc(_Alignof(edgesdk_team), size);
+    if (!team) return NULL;
+    memset(team, 0, size);
+    team->options = *options;
+    sem_init(&team->answered, 0, 0);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    /* The caller's own thread keeps its cores and priority, so a team with others needs a thread 0 too. */
+    int refusal = 0;
+    for (int index = options->cores || options->priority ? 0 : 1; index < options->threads && !refusal; index++) {
+        member *next = &team->members[index];
+        next->team = team;
+        next->index = index;
+        sem_init(&next->wake, 0, 0);
+        refusal = pthread_create(&next->thread, &attributes, work, next);
+        if (refusal) break;
+        next->started = 1;
+        await(&team->answered);
+        refusal = atomic_load(&team->refusal);
+    }
+    pthread_attr_destroy(&attributes);
+    if (!refusal) return team;
+    edgesdk_team_stop(team);
+    errno = refusal;
+    return NULL;
+}
+
+void edgesdk_team_stop(edgesdk_team *team) {
+    if (!team) return;
+    atomic_store(&team->stopping, 1);
+    for (member *each = team->members; each < team->members + team->options.threads; each++) {
+        if (!each->started) continue;
+        sem_post(&each->wake);
+        pthread_join(each->thread, NULL);
+    }
+    free(team);
+}
+
+int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), void *argument) {
+    if (!team->members[0].started) return frame(argument);
+    team->frame = frame;
+    team->frame_argument = argument;
+    sem_post(&team->members[0].wake);
+    await(&team->answered);
+    return team->frame_result;
+}
+
+static int share(edgesdk_team *team, edgesdk_task task, void *job, int parts) {
+    team->task = task;
+    team->job = job;
+    team->parts = parts;
+    atomic_store_explicit(&team->failure, 0, memory_order_relaxed);
+    atomic_store_explicit(&team->unfinished, parts - 1, memory_order_relaxed);
+    for (int part = 1; part < parts; part++) {
+        atomic_store(&team->members[part].offered, 1);
+        rouse(&team->members[part]);
+    }
+    int result = task(job, 0, 0, parts);
+    /* A helper that has not even begun by now is asleep or has lost its core. */
+    for (int part = 1; part < parts; part++) take(team, part, 0);
+    for (unsigned spins = 1; atomic_load(&team->unfinished); spins++)
+        if (spins % (8 * YIELD_EVERY) == 0) sched_yield();
+    return result ? result : atomic_load(&team->failure);
+}
+
+int edgesdk_team_share(edgesdk_team *team, edgesdk_task task, void *job, int most_parts, edgesdk_pace *pace) {
+    int parts = most_parts < team->options.threads ? most_parts : team->options.threads;
+    if (parts < 2) return task(job, 0, 0, 1);
+
+    /* Both ways give the same bytes, so each is timed for a few runs and the faster one is kept. */
+    uint32_t run = pace->runs++ % RETRY_EVERY;
+    int trying = run < 6, is_long = pace->alone_ns > 25 * SHORTEST_SHARED_NS;
+    int shared = trying ? run >= 3 || is_long : pace->shared_ns < pace->alone_ns || is_long;
+    if (run && pace->alone_ns < SHORTEST_SHARED_NS) shared = 0;
+    if (!trying) return shared ? share(team, task, job, parts) : task(job, 0, 0, 1);
+
+    uint64_t start = now_ns();
+    int result = shared ? share(team, task, job, parts) : task(job, 0, 0, 1);
+    uint64_t elapsed = now_ns() - start;
+    uint32_t *best = shared ? &pace->shared_ns : &pace->alone_ns;
+    if (run % 3 == 0 || elapsed < *best) *best = elapsed > UINT32_MAX ? UINT32_MAX : (uint32_t)elapsed;
+    return result;
+}
