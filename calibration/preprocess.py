@@ -1,5 +1,6 @@
 """Turns a picture into a model's input. Calibration and inference both come through here."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from edgesdk.config.preprocess import Preprocess
 from edgesdk.errors import InputError
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Array
+from edgesdk.importer.metadata import Metadata
 
 Size = tuple[int, int]  # width, height, as Pillow has them
 
@@ -82,6 +84,21 @@ def normalization(tensor: Tensor, settings: Preprocess) -> tuple[Array, Array]:
         if values.size not in (1, channels):
             raise InputError(f"`preprocess.{key}` has {values.size} values, but {tensor.name} has {channels} channels")
     return np.broadcast_to(mean, channels), np.broadcast_to(std, channels)
+
+
+def with_metadata(settings: Preprocess, inputs: Sequence[Tensor], metadata: Metadata) -> Preprocess:
+    """The settings with the model's own mean and deviation, where the config gives none."""
+    if settings.mean is not None or metadata.mean is None or not inputs or not image_layouts(inputs[0]):
+        return settings
+    tensor, stated = inputs[0], settings.model_copy(update={"mean": metadata.mean, "std": metadata.std})
+    if tensor.dtype == np.uint8:
+        if tensor.quantization is None:
+            return settings
+        # Such metadata nearly always restates the input's quantization. Applying both would only add rounding.
+        stored = _stored_values(tensor, stated, image_layout(tensor, settings).channels)
+        if np.abs(stored - np.arange(256)).max() <= 1:
+            return settings
+    return stated
 
 
 class Preprocessor:

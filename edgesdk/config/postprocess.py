@@ -26,6 +26,9 @@ class Postprocess(Section):
         le=MAX_DETECTIONS,
         description="The most results for an image. By default 5 classes; the model's own number of boxes, or 100.",
     )
+    logits: bool = Field(
+        False, description="Whether scores still need a softmax (several classes) or a sigmoid (one class, or boxes)."
+    )
     format: Literal["ssd", "yolov5", "yolov8", "yolox"] | None = Field(
         None, description="How a detector lays out its outputs."
     )
@@ -35,14 +38,17 @@ class Postprocess(Section):
         "yolov8, whose exporters differ. By default normalized for ssd.",
     )
     score_threshold: float | None = Field(
-        None, ge=0, le=1, description="The lowest score of a detection. By default the model's own, or 0.25."
+        None, ge=0, le=1, description="The lowest score of a detection; 0.25 by default. It overrides the model's own."
     )
     iou_threshold: float | None = Field(
-        None, gt=0, le=1, description="The overlap above which a box hides a weaker one. By default the model's, or 0.45."
+        None,
+        gt=0,
+        le=1,
+        description="The overlap above which a box hides a weaker one. By default the model's, or 0.45.",
     )
     anchors: ProjectPath | tuple[tuple[float, float, float, float], ...] | None = Field(
         None,
-        description="For an ssd model that ends in box offsets and logits: a .npy file or list of (y, x, height, width).",
+        description="For an ssd model that ends in box offsets and scores: a .npy file or list of (y, x, height, width).",
     )
     box_scales: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = Field(
         (10.0, 10.0, 5.0, 5.0), description="With `anchors`: what the offsets (y, x, height, width) are divided by."

@@ -1,0 +1,35 @@
+"""Reads a classifier's output."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgesdk.config.postprocess import Postprocess
+from edgesdk.graph import Tensor
+from edgesdk.graph.tensor import Array, Shape
+from edgesdk.postprocess.outputs import find_output
+
+DEFAULT_TOP_K = 5
+
+
+class ClassReader:
+    """Gives the best classes of the batch's first sample as (number, score), best first."""
+
+    def __init__(self, settings: Postprocess, outputs: Sequence[Tensor]) -> None:
+        self._settings = settings
+        self._position = find_output(settings, outputs, _is_score_list, "[batch, classes]")
+        self._tensor = outputs[self._position]
+        self.classes: int | None = max(self._tensor.shape[1:] or self._tensor.shape)
+
+    def __call__(self, arrays: Sequence[Array]) -> list[tuple[int, float]]:
+        scores = self._tensor.real(arrays[self._position]).ravel()[: self.classes].astype(np.float64)
+        if self._settings.logits:
+            # One logit is a contest against a logit of zero: a sigmoid.
+            scores = np.exp(scores - np.logaddexp.reduce(scores if scores.size > 1 else [0, *scores]))
+        best = np.argsort(-scores, kind="stable")[: self._settings.top_k or DEFAULT_TOP_K]
+        return [(int(number), float(scores[number])) for number in best]
+
+
+def _is_score_list(shape: Shape) -> bool:
+    return bool(shape) and math.prod(shape[1:]) == max(shape[1:], default=1)

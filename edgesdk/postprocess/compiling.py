@@ -1,0 +1,54 @@
+"""What the `postprocess` section changes in the compiled graph."""
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from edgesdk.config.postprocess import Postprocess
+from edgesdk.errors import InputError
+from edgesdk.graph import Graph
+from edgesdk.graph.names import Names
+from edgesdk.graph.ops.selection import Detect
+from edgesdk.postprocess.formats import decoding_node, finished_order
+
+log = logging.getLogger(__name__)
+
+
+def override_detection(graph: Graph, settings: Postprocess | None) -> Graph:
+    """Gives the model's own detection operator the config's thresholds and number of boxes, in place."""
+    if settings is None or settings.format != "ssd":
+        return graph
+    given = {
+        "score_threshold": settings.score_threshold,
+        "iou_threshold": settings.iou_threshold,
+        "limit": settings.top_k,
+    }
+    overrides: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+    detectors = [(node, node.op) for node in graph.nodes if isinstance(node.op, Detect)]
+    if overrides and not detectors and finished_order(graph.outputs):
+        log.warning("The model picks boxes with no native detection operator: thresholds only filter the results shown")
+    users = graph.consumers()
+    for node, op in detectors:
+        node.op = op = replace(op, **overrides)
+        for tensor, shape in zip(node.outputs, op.output_shapes(op.box_count(node.inputs[0].shape)), strict=True):
+            if tensor.shape != shape and users[tensor]:
+                raise InputError(
+                    f"`postprocess.top_k` cannot resize {tensor.name}, which {users[tensor][0].name} reads"
+                )
+            tensor.shape = shape
+    return graph
+
+
+def append_decoding(graph: Graph, settings: Postprocess | None) -> Graph:
+    """With `compile`, the graph whose outputs are boxes, classes, scores and their count."""
+    if settings is None or not settings.compile or (settings.format == "ssd" and finished_order(graph.outputs)):
+        return graph
+    names = Names([*(tensor.name for tensor in graph.tensors()), *(node.name for node in graph.nodes)])
+    node = decoding_node(settings, graph.inputs, graph.outputs, names)
+    others = [tensor for tensor in graph.outputs if tensor not in node.inputs]
+    outputs = [*node.outputs[:4], *others]
+    signatures = {
+        key: {**signature, "outputs": {tensor.name: position for position, tensor in enumerate(outputs)}}
+        for key, signature in graph.signatures.items()
+    }
+    return replace(graph, nodes=[*graph.nodes, node], outputs=outputs, signatures=signatures)

@@ -1,0 +1,122 @@
+"""The layouts that detectors give their outputs, each as a `Detect` node that turns them into boxes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from edgesdk.calibration.preprocess import Size, image_layouts
+from edgesdk.config.postprocess import Postprocess
+from edgesdk.errors import InputError
+from edgesdk.graph import Node, Tensor
+from edgesdk.graph.names import Names
+from edgesdk.graph.ops.selection import Detect
+from edgesdk.graph.tensor import Array
+from edgesdk.postprocess.outputs import find_output, listed
+
+DEFAULT_SCORE_THRESHOLD, DEFAULT_IOU_THRESHOLD, DEFAULT_LIMIT = 0.25, 0.45, 100
+
+# Where boxes, classes, scores and count are, as TensorFlow 1 and TensorFlow 2 export them.
+_FINISHED_ORDERS = ((0, 1, 2, 3), (1, 3, 0, 2))
+_YOLO_STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
+
+
+def score_threshold(settings: Postprocess) -> float:
+    return DEFAULT_SCORE_THRESHOLD if settings.score_threshold is None else settings.score_threshold
+
+
+def input_size(inputs: Sequence[Tensor]) -> Size:
+    for tensor in inputs:
+        for layout in image_layouts(tensor):
+            return layout.size
+    raise InputError(f"boxes in pixels need a model that takes an image, but this one has {listed(inputs)}")
+
+
+def finished_order(outputs: Sequence[Tensor]) -> tuple[int, ...] | None:
+    """The positions of boxes, classes, scores and count, if the model has already picked its boxes."""
+    for order in _FINISHED_ORDERS if len(outputs) >= 4 else ():
+        boxes, classes, scores, count = (outputs[position] for position in order)
+        if boxes.shape == (*classes.shape, 4) == (*scores.shape, 4) and count.size == 1:
+            return order
+    return None
+
+
+def decoding_node(settings: Postprocess, inputs: Sequence[Tensor], outputs: Sequence[Tensor], names: Names) -> Node:
+    """The node that picks boxes, as fractions of the input, from a model's raw outputs."""
+    op = Detect(
+        classes=0,
+        first_class=0,
+        contest="best_class",
+        limit=settings.top_k or DEFAULT_LIMIT,
+        score_threshold=score_threshold(settings),
+        iou_threshold=settings.iou_threshold or DEFAULT_IOU_THRESHOLD,
+        logits=settings.logits,
+    )
+    op, tables, anchors = (_ssd if settings.format == "ssd" else _yolo)(op, settings, inputs, outputs)
+    if anchors is not None:
+        tables.append(Tensor.constant(names.new("anchors"), anchors.astype(np.float32)))
+    roles = {"boxes": "float32", "classes": "float32", "scores": "float32", "count": "float32", "workspace": "int32"}
+    shapes = op.output_shapes(op.box_count(tables[0].shape))
+    results = [
+        Tensor(names.new(f"detection_{role}"), shape, np.dtype(dtype))
+        for (role, dtype), shape in zip(roles.items(), shapes, strict=True)
+    ]
+    return Node(results[0].name, op, tables, results)
+
+
+def _ssd(
+    op: Detect, settings: Postprocess, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> tuple[Detect, list[Tensor], Array | None]:
+    if settings.anchors is None:
+        raise InputError(
+            "ssd needs the outputs boxes, classes, scores and count, or else box offsets and scores with "
+            f"`postprocess.anchors`, but the model has {listed(outputs)}"
+        )
+    anchors = np.array(settings.anchors).reshape(-1, 4)
+    tables = [tensor for tensor in outputs if tensor.shape[:-1] == (1, len(anchors))]
+    tables.sort(key=lambda tensor: tensor.shape[-1] != 4)
+    if len(tables) != 2 or tables[0].shape[-1] != 4:
+        raise InputError(
+            f"{len(anchors)} anchors need the outputs [1, {len(anchors)}, 4] and [1, {len(anchors)}, classes], "
+            f"but the model has {listed(outputs)}"
+        )
+    if settings.boxes == "pixels":
+        anchors = anchors / (input_size(inputs)[::-1] * 2)
+    background = int(tables[1].shape[-1] > 1)
+    classes = tables[1].shape[-1] - background
+    return replace(op, classes=classes, first_class=background, scales=settings.box_scales), tables, anchors
+
+
+def _yolo(
+    op: Detect, settings: Postprocess, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> tuple[Detect, list[Tensor], Array | None]:
+    objectness = settings.format != "yolov8"
+    expected = "[1, boxes, 5 + classes]" if objectness else "[1, 4 + classes, boxes]"
+    table = outputs[find_output(settings, outputs, lambda shape: len(shape) == 3 and shape[0] == 1, expected)]
+    width, height = input_size(inputs)
+    grids = {len(grid): grid for grid in (_grid(width, height, strides) for strides in _YOLO_STRIDES)}
+    # Exporters differ in which axis counts boxes. The number of grid cells tells; else it is the format's usual one.
+    counts = {cells * (3 if settings.format == "yolov5" else 1) for cells in grids}
+    by_rows, by_columns = table.shape[1] in counts, table.shape[2] in counts
+    op = replace(op, transposed=by_columns if by_rows != by_columns else not objectness)
+    boxes = op.box_count(table.shape)
+    op = replace(op, first_class=4 + objectness, classes=table.size // boxes - 4 - objectness)
+    if op.classes < 1:
+        raise InputError(f"{settings.format} needs an output of {expected}, but the model has {listed([table])}")
+    if settings.format == "yolox" and boxes not in grids:
+        raise InputError(
+            f"yolox has {next(iter(grids))} boxes at {width}x{height}, but the model has {listed([table])}"
+        )
+    in_pixels = settings.format != "yolox" and settings.boxes == "pixels"
+    scales = (float(width), float(height)) * 2 if in_pixels else op.scales
+    op = replace(op, x_first=True, objectness=objectness, scales=scales)
+    return op, [table, table], grids[boxes] if settings.format == "yolox" else None
+
+
+def _grid(width: int, height: int, strides: Sequence[int]) -> Array:
+    """Each grid cell as an anchor: the cell's corner, and its size."""
+    levels = []
+    for stride in strides:
+        rows, columns = np.mgrid[0:height:stride, 0:width:stride].reshape(2, -1)
+        levels.append(np.column_stack([rows, columns, np.full((rows.size, 2), stride)]))
+    return np.asarray(np.concatenate(levels) / (height, width, height, width))
