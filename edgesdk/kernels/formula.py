@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import halide as hl
 import numpy as np
@@ -125,8 +126,9 @@ def evaluate(formula: Formula, operands: Sequence[hl.Expr]) -> hl.Expr:
                 return _literal(number, {bool: hl.Bool(), int: hl.Int(32)}.get(type(number), hl.Float(32)))
             case Clamp(of, low, high):
                 return _clamp(value(of), low, high)
-            case Snap(of):
-                return _snap(hl.f32(work_out(_without_idle_bounds(of, part))), part)
+            case Snap(of, dtype, scale, zero_point):
+                needed = without_idle_bounds(of, Quantization.of(scale, zero_point), np.dtype(dtype))
+                return _snap(hl.f32(work_out(needed)), part)
             case Apply("select", (condition, *choices)):
                 return hl.select(value(condition), *alike(choices))
             case Apply("pow", (base, Number(exponent))) if exponent in _SHORT_POWERS and value(base).type().is_float():
@@ -146,6 +148,15 @@ def broadcast(port: Input, index: Sequence[Index]) -> hl.Expr:
     return port.real(*(0 if extent == 1 else position for extent, position in zip(extents, index, strict=False)))
 
 
+def without_idle_bounds(formula: Formula, quantization: Quantization, dtype: np.dtype[Any]) -> Formula:
+    """For a formula about to be quantized: its last ReLU usually asks for no more than saturation does anyway."""
+    if not isinstance(formula, Clamp):
+        return formula
+    lows, highs = quantization.quantize(np.array([[formula.low], [formula.high]]), dtype)
+    low = -math.inf if (lows == np.iinfo(dtype).min).all() else formula.low
+    return Clamp(formula.of, low, math.inf if (highs == np.iinfo(dtype).max).all() else formula.high)
+
+
 def _literal(number: float, kind: hl.Type) -> hl.Expr:
     return f32(number) if kind.is_float() else integers.literal(int(number), kind)
 
@@ -156,16 +167,6 @@ def _clamp(x: hl.Expr, low: float, high: float) -> hl.Expr:
     least, greatest = integers.limits(x.type())
     x = x if low <= least else hl.max(x, _literal(low, x.type()))
     return x if high >= greatest else hl.min(x, _literal(high, x.type()))
-
-
-def _without_idle_bounds(formula: Formula, snap: Snap) -> Formula:
-    """A ReLU before a Snap usually asks for no more than the Snap's own saturation does."""
-    if not isinstance(formula, Clamp):
-        return formula
-    dtype = np.dtype(snap.dtype)
-    low, high = Quantization.of(snap.scale, snap.zero_point).quantize(np.array([formula.low, formula.high]), dtype)
-    low_idle, high_idle = low == np.iinfo(dtype).min, high == np.iinfo(dtype).max
-    return Clamp(formula.of, -math.inf if low_idle else formula.low, math.inf if high_idle else formula.high)
 
 
 def _snap(x: hl.Expr, snap: Snap) -> hl.Expr:

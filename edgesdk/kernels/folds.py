@@ -1,0 +1,197 @@
+"""Folds over any axes of a tensor, for the reductions, softmax and normalization.
+
+The order of a fold depends on the shape alone, so float results are the same on every CPU and at every thread count.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import halide as hl
+
+from edgesdk.codegen.cpus import Cpu
+from edgesdk.graph import Tensor
+from edgesdk.graph.tensor import Shape
+from edgesdk.kernels.floats import at_least, at_most
+from edgesdk.kernels.integers import limits, literal
+from edgesdk.kernels.launch import Context, Launch, View
+from edgesdk.kernels.loops import (
+    NARROW,
+    channel_strides,
+    merge_axes,
+    per_channel,
+    power_below,
+    shared_launch,
+    strides_in,
+    variables,
+    vector_width,
+    vectorize,
+)
+from edgesdk.kernels.ports import Index, Output
+from edgesdk.kernels.rounding import f32
+
+Term = Callable[[Sequence[Index]], hl.Expr]
+Combine = Callable[[hl.Expr, hl.Expr], hl.Expr]
+
+# Partial results that run side by side along a folded axis fill this many bytes, in at most 64 lanes.
+_PARTIAL_BYTES = 128
+# Up to this many kept channels go whole into each group of those lanes.
+_FEW_CHANNELS = 16
+
+
+def fold_launch(
+    define: Callable[..., None],
+    operands: Sequence[Tensor],
+    output: Tensor,
+    axes: Sequence[int],
+    context: Context,
+    **options: Any,
+) -> Launch:
+    """A launch over operands that broadcast to the first. The output has either its size or none of `axes`.
+
+    All ports get one rank, and `define` gets the options `extents` and `folded`, which make a `Folds`.
+    """
+    full = operands[0].shape
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(full))
+    result = full if output.size == operands[0].size else kept
+    last = max((axis for axis, extent in enumerate(result) if extent > 1), default=0)
+    shape, (*strides, result_strides, kept_strides, _, _) = merge_axes(
+        full,
+        *(strides_in(tensor.shape, full) for tensor in operands),
+        strides_in(result, full),
+        strides_in(kept, full),
+        channel_strides(operands, full),
+        tuple(int(axis == last and per_channel(output)) for axis in range(len(full))),
+    )
+    # Leading axes of one give every fold a loop to be computed in, and an axis to fold.
+    leading = (False,) if 0 in kept_strides else (False, True)
+    ones, folded = (1,) * len(leading), (*leading, *(step == 0 for step in kept_strides))
+    result_shape = tuple(extent if step else 1 for extent, step in zip(shape, result_strides, strict=True))
+    return shared_launch(
+        define,
+        [View(tensor, ones + shape, ones + steps) for tensor, steps in zip(operands, strides, strict=True)],
+        View(output, ones + result_shape),
+        context,
+        work=ones + shape,
+        split_axes=[axis for axis, is_folded in enumerate(folded) if not is_folded],
+        folded=folded[::-1],
+        **options,
+    )
+
+
+class Folds:
+    """Defines and schedules the folds that one output needs. Axes are in Halide's order, innermost first.
+
+    Where a long folded axis is innermost, or has only a few channels inside it, vectors are `spread` along it.
+    Otherwise they run along a tile of the innermost kept axis.
+    """
+
+    def __init__(self, cpu: Cpu, output: Output, extents: Shape, folded: Sequence[bool]) -> None:
+        self.cpu, self.output, self.extents = cpu, output, extents
+        self.index = variables(len(extents))
+        self.axes = [axis for axis, is_folded in enumerate(folded) if is_folded]
+        self.kept = [var for var, is_folded in zip(self.index, folded, strict=True) if not is_folded]
+        self.count = math.prod(extents[axis] for axis in self.axes)
+        self.tiled_axis = folded.index(False)
+        few_channels = self.axes[:1] == [1] and extents[0] <= _FEW_CHANNELS
+        self.spread = (folded[0] or few_channels) and extents[self.axes[0]] >= NARROW
+        self.channels = [self.index[0]] if self.spread and few_channels else []
+        self.level = hl.LoopLevel(output.func, self.kept[len(self.channels)])
+
+    def lanes(self, kind: hl.Type) -> int:
+        """How many partial results of this type a fold keeps for each result."""
+        if not self.spread:
+            return 1
+        room = min(8 * _PARTIAL_BYTES // kind.bits(), 64) // (self.extents[0] if self.channels else 1)
+        return power_below(min(max(room, 4), self.extents[self.axes[0]]))
+
+    def fold(self, term: Term, combine: Combine, identity: hl.Expr, widen: hl.Type | None = None) -> hl.Expr:
+        """All terms combined, at the kept part of `index`. Partial results have the identity's type until `widen`."""
+        lane, lanes = hl.Var("partial"), self.lanes(identity.type())
+        rest = self.kept[len(self.channels) :]
+
+        def at(position: Index) -> list[Index]:
+            return [*self.channels, position, *rest] if self.spread else [*self.kept, position]
+
+        def in_vectors(stage: Any) -> None:
+            for var in [*self.channels, lane] if self.spread else self.kept[:1]:
+                stage.vectorize(var)
+
+        def add_blocks(start: int, blocks: int, first_lane: int) -> None:
+            r = hl.RDom([(0, blocks), *((0, self.extents[axis]) for axis in self.axes[1:])])
+            steps = [r[position] for position in range(r.dimensions())]
+            index: list[Index] = list(self.index)
+            for axis, position in zip(self.axes, [start + r.x * lanes + lane, *steps[1:]], strict=False):
+                index[axis] = position
+            value = hl.select(lane >= first_lane, term(index), identity) if first_lane else term(index)
+            partial[at(lane)] = combine(hl.cast(identity.type(), partial[at(lane)]), value)
+            stage = partial.update(partial.num_update_definitions() - 1)
+            in_vectors(stage.reorder(*at(lane)[: len(self.channels) + 1], *steps))
+            if blocks < NARROW:
+                stage.unroll(r.x)
+
+        partial = hl.Func("partial")
+        partial[at(lane)] = identity
+        in_vectors(partial.compute_at(self.level))
+        length = self.extents[self.axes[0]]
+        add_blocks(0, length // lanes, 0)
+        if length % lanes:
+            add_blocks(length - lanes, 1, lanes - length % lanes)
+
+        kind, total = widen or identity.type(), partial
+        while lanes > 1:
+            lanes //= 2
+            halves, total = total, hl.Func("halved")
+            total[at(lane)] = combine(hl.cast(kind, halves[at(lane)]), hl.cast(kind, halves[at(lane + lanes)]))
+            in_vectors(total.compute_at(self.level).bound(lane, 0, lanes))
+        return hl.cast(kind, total[at(0)])
+
+    def sum(self, term: Term) -> hl.Expr:
+        return self.fold(term, lambda total, value: total + value, f32(0))
+
+    def extreme(self, term: Term, *, highest: bool = True) -> hl.Expr:
+        """The maximum or the minimum. NaN is passed over."""
+        kind = term(self.index).type()
+        if kind.is_float():
+            return self.fold(term, at_least if highest else at_most, f32(-math.inf if highest else math.inf))
+        return self.fold(term, hl.max if highest else hl.min, literal(limits(kind)[not highest], kind))
+
+    def once(self, value: hl.Expr) -> hl.Expr:
+        """A value of the kept axes, computed once for all that are folded."""
+        func = hl.Func("once")
+        func[self.kept] = value
+        func.compute_at(self.level)
+        if self.channels or not self.spread:
+            func.vectorize(self.kept[0])
+        return func[self.kept]
+
+    def buffered(self, value: hl.Expr) -> hl.Func:
+        """A value of the whole `index`, kept for as long as its folds are."""
+        func = hl.Func("buffered")
+        func[self.index] = value
+        func.compute_at(self.level)
+        if self.spread:
+            vectorize(func, self.index[: len(self.channels) + 1], self.extents, self.cpu.lanes, 2)
+        else:
+            order = [self.kept[0], *(var for var in self.index if var is not self.kept[0])]
+            func.reorder_storage(*order).reorder(*order).vectorize(self.kept[0])
+            if self.tiled_axis:
+                func.unroll(self.index[0])
+        return func
+
+    def finish(self, stored: hl.Expr) -> None:
+        """Defines the output, with the folded axes as its inner loops."""
+        func, inside = self.output.func, [self.index[axis] for axis in self.axes]
+        func[self.index] = stored
+        if self.spread:
+            count = len(self.channels) + 1
+            func.reorder(*self.channels, *inside, *self.kept[len(self.channels) :])
+            vectorize(func, self.index[:count], self.output.shape[::-1], self.cpu.lanes)
+            return
+        tiled, lane = self.kept[0], hl.Var("lane")
+        width = vector_width(self.extents[self.tiled_axis], self.cpu.lanes, 1 if self.tiled_axis else 4)
+        func.split(tiled, tiled, lane, width, hl.TailStrategy.ShiftInwards).vectorize(lane).never_partition([tiled])
+        if self.tiled_axis:
+            func.reorder(inside[0], lane, *inside[1:], *self.kept).unroll(inside[0])
+        else:
+            func.reorder(lane, *inside, *self.kept)

@@ -1,0 +1,156 @@
+"""Products of two tensors that both change at run time, on the convolutions' multiply instructions."""
+
+import dataclasses
+import math
+
+import halide as hl
+import numpy as np
+
+from edgesdk.codegen.cpus import Cpu
+from edgesdk.graph import Node, Tensor
+from edgesdk.graph.ops.maths import MatMul
+from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, last_update, loops, open_output, round_up
+from edgesdk.kernels.conv.products import FLOAT, Multiply, best_multiply, schedule_step
+from edgesdk.kernels.conv.tiles import Tile, choose_tile
+from edgesdk.kernels.elementwise import operand_of
+from edgesdk.kernels.launch import Context, Launch, Split, View, lowers
+from edgesdk.kernels.loops import merge_axes, per_channel, strides_in, variables
+from edgesdk.kernels.ports import Index, Input, Output
+from edgesdk.kernels.storage import fits, largest, store
+
+
+@lowers(MatMul)
+def lower_matmul(node: Node, op: MatMul, context: Context) -> list[Launch]:
+    (left, right), output, cpu = node.inputs, node.output, context.cpu
+    *batch, rows, columns = output.shape
+    depth = left.shape[-2 if op.transpose_left else -1]
+    multiply = FLOAT
+    if depth * _most_steps(left) * _most_steps(right) < 2**31:
+        extremes = [-128, 127] if right.dtype.itemsize == 1 else [-(2**15), 2**15 - 1]
+        multiply = best_multiply(cpu, left.dtype, np.array(extremes))
+    else:
+        left, right = operand_of(left), operand_of(right)
+    stack, strides = merge_axes(
+        tuple(batch), *(strides_in(tensor.shape[:-2], tuple(batch)) for tensor in (left, right))
+    )
+    inputs = []
+    for tensor, steps in zip((left, right), strides, strict=True):
+        height, width = tensor.shape[-2:]
+        inputs.append(View(tensor, (*stack, height, width), (*(step * height * width for step in steps), width, 1)))
+    tile = choose_tile(cpu, multiply, rows, columns)
+    bounded = fits(depth * largest(left) * largest(right), output)
+    launch = Launch(
+        _matmul,
+        inputs,
+        [View(output, (*stack, rows, columns))],
+        {"op": op, "multiply": multiply, "tile": tile, "bounded": bounded},
+        # Each thread packs the right matrices that it uses, so whole matrices are the better share.
+        split=Split(0) if stack[0] % 2 == 0 or stack[0] > 8 else Split(len(stack), tile.pixels),
+        relaxed=not context.exact,
+    )
+    return [launch]
+
+
+def _most_steps(tensor: Tensor) -> float:
+    """The farthest that a stored value can be from the zero point; infinite if products cannot share a scale."""
+    if tensor.quantization is None or per_channel(tensor):
+        return math.inf
+    limits, zero_point = np.iinfo(tensor.dtype), int(tensor.quantization.zero_point[0])
+    return max(limits.max - zero_point, zero_point - limits.min, 2 ** (limits.bits - 1))
+
+
+def _matmul(
+    cpu: Cpu, left: Input, right: Input, output: Output, *, op: MatMul, multiply: Multiply, tile: Tile, bounded: bool
+) -> None:
+    """Packs a whole right matrix in blocks of columns, then takes each tile of rows across them."""
+    _, rows, *stack = open_output(output)
+    columns, depth = output.shape[-1], left.shape[-2 if op.transpose_left else -1]
+    stored, blocks, group = min(tile.channels, columns), ceil_div(columns, tile.channels), multiply.group
+    steps, right_form = ceil_div(depth, group), dataclasses.replace(multiply, staged=multiply.weight)
+    term, c, step, block, k, x, strip, *batch = variables(7 + len(stack))
+
+    def first_row(strip: Index) -> hl.Expr:
+        return rows.start(strip * tile.pixels, tile.pixels)
+
+    def column_of(block: Index, lane: Index) -> hl.Expr:
+        return hl.min(block * tile.channels, columns - stored) + (
+            lane if stored == tile.channels else hl.min(lane, columns - 1)
+        )
+
+    def staged(port: Input, form: Multiply, k: hl.Expr, other: hl.Expr, *, k_first: bool, length: int) -> hl.Expr:
+        """The operand as its instruction reads it, with zeros from `depth` up to `length`."""
+        inside = k if length == depth else hl.min(hl.likely(k), depth - 1)
+        index = [inside, other, *batch] if k_first else [other, inside, *batch]
+        value = hl.f32(port.real(*index)) if form == FLOAT else form.stage(port[index], port.dtype, port.zero_point())
+        return value if length == depth else hl.select(k < depth, hl.likely(value), hl.cast(value.type(), 0))
+
+    packed, lefts, sums = hl.Func("packed"), hl.Func("lefts"), hl.Func("sums")
+    length = depth if multiply == FLOAT else round_up(depth, cpu.lanes)
+    packed[term, c, step, block, *batch] = staged(
+        right, right_form, step * group + term, column_of(block, c), k_first=op.transpose_right, length=steps * group
+    )
+    lefts[k, x, strip, *batch] = staged(
+        left, multiply, k, first_row(strip) + x, k_first=not op.transpose_left, length=length
+    )
+
+    index = [c, x, block, strip, *batch]
+    _, (part, run) = loops(group, steps)
+    sums[index] = hl.f32(0) if multiply == FLOAT else hl.i32(0)
+    sums[index] += multiply.term(
+        lambda at: lefts[run * group + at, x, strip, *batch], lambda at: packed[at, c, run, block, *batch], part
+    )
+    nest, (lane, row, across, down, *matrix) = loops(
+        stored, tile.pixels, blocks, rows.count(tile.pixels), *(span.count(1) for span in stack)
+    )
+    matrices = [span.begin + counter for span, counter in zip(stack, matrix, strict=True)]
+    value = sums[lane, row, across, down, *matrices]
+    if multiply != FLOAT:
+        left_zero = left.zero_point() + multiply.shift(left.dtype)
+        right_zero = right.zero_point() + right_form.shift(right.dtype)
+        by_column = _column_terms(packed, left_zero, right_zero * depth, group, steps)
+        by_row = _row_terms(lefts, right_zero, length, cpu.lanes)
+        by_column.compute_at(output.func, matrix[0])
+        by_row.compute_at(output.func, down)
+        # The total fits 32 bits, though its parts may wrap.
+        value = hl.u32(value) - by_column[lane, across, *matrices] - by_row[row, down, *matrices]
+        value = hl.f32(hl.i32(value)) * (left.scale() * right.scale())
+    column = hl.min(across * tile.channels, columns - stored) + lane
+    output[column, first_row(down) + row, *matrices] = store(output, value, column, bounded=bounded)
+
+    last_update(output.func).vectorize(lane).unroll(row)
+    sums.compute_at(output.func, across).store_in(REGISTERS).bound(c, 0, tile.channels).vectorize(c).unroll(x)
+    update = sums.update().reorder(part, c, x, run).vectorize(c).unroll(x).never_partition_all()
+    schedule_step(update, multiply, part)
+    packed.compute_at(output.func, matrix[0]).bound(term, 0, group).bound(c, 0, tile.channels)
+    if op.transpose_right:
+        packed.vectorize(term).unroll(c, 4)
+    else:
+        packed.unroll(term).vectorize(c)
+    if left.quantized:
+        lefts.compute_at(output.func, down).bound(k, 0, length).vectorize(k, min(length, cpu.lanes))
+
+
+def _column_terms(packed: hl.Func, left_zero: hl.Expr, right_zeros: hl.Expr, group: int, steps: int) -> hl.Func:
+    """What the left zero point adds to each sum of a column."""
+    _, c, _, *outer = packed.args()
+    _, (part, step) = loops(group, steps)
+    totals, terms = hl.Func("column_totals"), hl.Func("column_terms")
+    totals[c, *outer] = -right_zeros
+    totals[c, *outer] += hl.i32(packed[part, c, step, *outer])
+    terms[c, *outer] = hl.u32(totals[c, *outer]) * hl.u32(left_zero)
+    terms.vectorize(c)
+    totals.compute_at(terms, outer[0]).vectorize(c)
+    totals.update().reorder(part, c, step).atomic().vectorize(part).vectorize(c)
+    return terms
+
+
+def _row_terms(lefts: hl.Func, right_zero: hl.Expr, length: int, lanes: int) -> hl.Func:
+    """What the right zero point adds to each sum of a row."""
+    k, *outer = lefts.args()
+    (_, (step,)), (_, (lane,)) = loops(length // lanes), loops(lanes)
+    partial, terms = hl.Func("row_partial"), hl.Func("row_terms")
+    partial[k, *outer] += hl.i32(lefts[step * lanes + k, *outer])
+    terms[outer] += hl.u32(partial[lane, *outer]) * hl.u32(right_zero)
+    terms.update().atomic().vectorize(lane)
+    partial.compute_at(terms, outer[0]).vectorize(k).update().vectorize(k)
+    return terms

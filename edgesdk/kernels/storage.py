@@ -1,0 +1,41 @@
+"""What the kernels know of their tensors' storage at compile time, and the shortcuts that it allows."""
+
+import math
+
+import halide as hl
+import numpy as np
+
+from edgesdk.graph import Tensor
+from edgesdk.kernels.ports import Index, Output
+from edgesdk.kernels.rounding import ROUNDING_LIMIT, round_small, saturate
+
+
+def largest(tensor: Tensor) -> float:
+    """A bound on the magnitude of the tensor's numbers. It is not finite if one of them may be NaN."""
+    if tensor.is_constant:
+        return float(np.abs(tensor.real(tensor.values).astype(np.float64)).max(initial=0))
+    if tensor.dtype.kind == "f":
+        return math.inf
+    scale = float(tensor.quantization.scale.max()) if tensor.quantization else 1.0
+    return scale * 256.0**tensor.dtype.itemsize
+
+
+def fits(magnitude: float, output: Tensor) -> bool:
+    """Whether numbers of this size are few enough steps of a quantized output to round without a guard."""
+    return output.quantization is not None and magnitude < float(output.quantization.scale.min()) * ROUNDING_LIMIT / 2
+
+
+def store(output: Output, value: hl.Expr, channel: Index = 0, *, bounded: bool = False) -> hl.Expr:
+    """`output.encode`, two instructions shorter for a value that `fits`."""
+    if not bounded:
+        return output.encode(value, channel)
+    return saturate(round_small(hl.f32(value) * output.scale(channel), output.zero_point(channel)), output.dtype)
+
+
+def stored_value(number: float, tensor: Tensor) -> np.ndarray:
+    """A real number in the tensor's storage, saturated: one value, or one for each channel."""
+    if tensor.quantization:
+        return tensor.quantization.quantize(np.array([number]), tensor.dtype)
+    if tensor.dtype.kind in "iu":
+        number = min(max(number, np.iinfo(tensor.dtype).min), np.iinfo(tensor.dtype).max)
+    return np.array([number]).astype(tensor.dtype)
