@@ -99,11 +99,11 @@ def _matmul(
     sums[index] += multiply.term(
         lambda at: lefts[run * group + at, x, strip, *batch], lambda at: packed[at, c, run, block, *batch], part
     )
-    nest, (lane, row, across, down, *matrix) = loops(
+    _, (lane, row, across, down, *matrix) = loops(
         stored, tile.pixels, blocks, rows.count(tile.pixels), *(span.count(1) for span in stack)
     )
     matrices = [span.begin + counter for span, counter in zip(stack, matrix, strict=True)]
-    value = sums[lane, row, across, down, *matrices]
+    value = hl.Expr(sums[lane, row, across, down, *matrices])
     if multiply != FLOAT:
         left_zero = left.zero_point() + multiply.shift(left.dtype)
         right_zero = right.zero_point() + right_form.shift(right.dtype)

@@ -38,8 +38,5 @@ def _softmax(
         below, unit = hl.f32(hl.i32(value) - hl.i32(peak)), source.scale(index[0]) * f32(op.beta)
     weight = folds.buffered(floats.exp2(below * (unit * f32(floats.LOG2_E)), negative=True))
     total = folds.sum(lambda at: weight[list(at)])
-    if op.log:
-        result = below * unit - folds.once(floats.log(total))
-    else:
-        result = weight[index] * folds.once(f32(1) / total)
+    result = below * unit - folds.once(floats.log(total)) if op.log else weight[index] * folds.once(f32(1) / total)
     folds.finish(store(output, result, index[0], bounded=bounded))

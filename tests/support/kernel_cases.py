@@ -4,6 +4,7 @@ A storage is a dtype's name. `int8`, `uint8` and `int16` are quantized, `int8c` 
 a plain integer, and `same` stores an output as its first input is.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -99,7 +100,7 @@ class Cases:
             windows = {tensor: place(tensor) for tensor in addresses if tensor is not node.output}
             height = node.output.shape[1]
             cuts = [*range(0, max(height - stripe, 0) + 1, stripe), height]
-            ranges = list(zip(cuts, cuts[1:], strict=False))
+            ranges = list(itertools.pairwise(cuts))
             for rows in ranges[::2] + ranges[1::2]:
                 for tensor, window in windows.items():
                     needed = input_rows(node, tensor, *rows)
