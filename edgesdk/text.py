@@ -1,5 +1,6 @@
 """Numbers, names and tables as plain text for the terminal and the log."""
 
+import difflib
 from collections.abc import Iterable, Sequence
 
 
@@ -24,6 +25,12 @@ def counted(count: int, noun: str) -> str:
 def shortened(name: str, width: int = 48) -> str:
     """A long name without its middle."""
     return name if len(name) <= width else f"{name[: width // 3]}...{name[width // 3 + 3 - width :]}"
+
+
+def suggestion(given: str, known: Iterable[str]) -> str:
+    """A sentence, after a space, that offers the known word nearest to `given`. Empty if none is near."""
+    words = {word.lower(): word for word in known}
+    return "".join(f" Did you mean {words[word]}?" for word in difflib.get_close_matches(given.lower(), words, 1))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> str:

@@ -1,0 +1,5 @@
+"""Bundles: one file that holds a compiled model."""
+
+from edgesdk.bundle.bundle import Bundle
+
+__all__ = ["Bundle"]

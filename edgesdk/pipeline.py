@@ -1,0 +1,186 @@
+"""The five stages, from a config to a bundle. Besides the command line, only this module knows them all."""
+
+import importlib.metadata
+import json
+import logging
+import textwrap
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgesdk import __version__, summary_text
+from edgesdk.bundle import Bundle
+from edgesdk.bundle.samples import synthetic_samples
+from edgesdk.bundle.staleness import fingerprints
+from edgesdk.bundle.writing import Portable, check_destination, write_bundle
+from edgesdk.calibration import calibrate
+from edgesdk.calibration.datasets import Samples, open_samples
+from edgesdk.calibration.folding import fold_normalization
+from edgesdk.calibration.preprocess import with_metadata
+from edgesdk.codegen.cpus import host_cpu
+from edgesdk.codegen.program import build_program
+from edgesdk.codegen.targets import Target, find_target
+from edgesdk.config import ConfigLike
+from edgesdk.config.loading import load_config
+from edgesdk.config.postprocess import Postprocess
+from edgesdk.config.preprocess import Preprocess
+from edgesdk.config.settings import Config
+from edgesdk.emulator.memory import plan_memory
+from edgesdk.emulator.memory_report import memory_map, memory_summary, memory_table
+from edgesdk.files import PathLike
+from edgesdk.graph import Graph
+from edgesdk.graph.serial import dump_graph, load_graph
+from edgesdk.graph.tensor import Array
+from edgesdk.graph.verify import verify
+from edgesdk.importer.metadata import read_metadata
+from edgesdk.importer.source import SourceModel, read_model
+from edgesdk.layers.claiming import import_with_layers
+from edgesdk.passes import optimize
+from edgesdk.postprocess.compiling import append_decoding, override_detection
+from edgesdk.postprocess.settings import settle
+from edgesdk.project import source_files
+from edgesdk.summary import graph_summary
+from edgesdk.text import counted, size
+
+log = logging.getLogger(__name__)
+
+STAGES = ("import", "optimize and partition", "calibrate and quantize", "plan memory", "generate code")
+MAX_BUNDLED_SAMPLES = 16
+_TOOLS = {"Halide": "halide", "LiteRT": "ai-edge-litert", "zig": "ziglang", "NumPy": "numpy"}
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A model after the first stage. Its settings are completed from its metadata, and hold no paths."""
+
+    source: SourceModel
+    graph: Graph
+    claims: list[dict[str, Any]]
+    preprocess: Preprocess
+    postprocess: Postprocess | None
+
+
+def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle:
+    """Compiles a config, which is a file or a dict, and writes its bundle to `output` or the config's own."""
+    config = load_config(config)
+    target = find_target(config.target)
+    path = config.bundle_path if output is None else Path(output)
+    check_destination(path, source_files(config))
+    tools = ", ".join(f"{title} {importlib.metadata.version(package)}" for title, package in _TOOLS.items())
+    log.info("edgesdk %s (%s)\nmodel: %s\ntarget: %s", __version__, tools, config.model_path.name, target)
+
+    with _stage(1):
+        imported = import_stage(config)
+        _note(summary_text.placement_text(graph_summary(imported.graph)))
+    with _stage(2):
+        graph = optimize_stage(imported, config)
+        _note(summary_text.before_and_after_text(graph_summary(graph)))
+    with _stage(3):
+        graph, quantization = calibrate(graph, calibration_samples(config, graph, imported), config, target.cpu)
+        verify(graph := append_decoding(graph, imported.postprocess))
+        # What is built is what was stored, so a rebuild from the bundle finds the same kernels.
+        stored = dump_graph(graph)
+        graph = load_graph(*stored)
+        portable = Portable(stored, _settings(config, imported), _bundled_samples(config, graph, imported.preprocess))
+    with _stage(4):
+        plan = plan_memory(graph, config.memory, target.cpu)
+        _note(f"an arena of {size(plan.activation_bytes)} for {counted(len(plan.steps), 'step')}")
+    with _stage(5):
+        program = build_program(graph, plan, target.cpu)
+        emulated = build_program(graph, plan, host_cpu())
+        manifest = json.loads((program / "manifest.json").read_bytes())
+        summary = _summary(config, target, graph) | {
+            "identity": portable.identity(),
+            "claims": imported.claims,
+            "quantization": quantization,
+            "memory": memory_summary(plan, manifest["scratch_bytes"], manifest["weight_bytes"]),
+            "needs_python": manifest["needs_python"],
+        }
+        _note("\n".join([*memory_table(summary["memory"]), summary_text.needs_text(summary)]))
+        documents = {
+            "summary": summary,
+            "details": {"source_links": _source_links(imported.source), "memory_map": memory_map(plan)},
+            "fingerprints": fingerprints(config, graph),
+        }
+        bundle = write_bundle(path, config.bundle_name, portable, target.cpu, program, documents)
+        bundle.host_program(prebuilt=emulated)
+    return bundle
+
+
+def import_stage(config: Config) -> Imported:
+    """Stage 1: the model's graph, with custom layers in place of the nodes that they claim."""
+    if not config.model_path.exists():
+        raise config.complaint(("model",), f"there is no file {config.model_path}")
+    source = read_model(config.model_path)
+    graph, claims = import_with_layers(source, config)
+    graph = override_detection(graph, config.postprocess)
+    metadata = read_metadata(config.model_path)
+    preprocess = with_metadata(config.preprocess, graph.inputs, metadata)
+    return Imported(source, graph, claims, preprocess, settle(config.postprocess, graph, metadata.labels))
+
+
+def optimize_stage(imported: Imported, config: Config) -> Graph:
+    """Stage 2: the graph that calibration starts from, and that "float" means in error figures."""
+    fixed_point = config.quantization.bits != 32
+    return fold_normalization(optimize(imported.graph), imported.preprocess, fixed_point=fixed_point)
+
+
+def calibration_samples(config: Config, graph: Graph, imported: Imported) -> Samples | None:
+    data = config.calibration.data
+    return _open(data, config, graph, imported.preprocess) if data else None
+
+
+def _open(paths: tuple[Path, ...], config: Config, graph: Graph, preprocess: Preprocess) -> Samples:
+    return open_samples(paths, graph.inputs, preprocess, sequence=config.sequence, signatures=graph.signatures)
+
+
+def _bundled_samples(config: Config, graph: Graph, preprocess: Preprocess) -> list[list[Array]]:
+    if config.samples:
+        given = _open(config.samples, config, graph, preprocess)
+        if len(given) > MAX_BUNDLED_SAMPLES:
+            log.info("  the bundle keeps the first %d of the %d samples", MAX_BUNDLED_SAMPLES, len(given))
+        return [sample.inputs for sample in given.select(range(min(len(given), MAX_BUNDLED_SAMPLES)))]
+    if preprocess.mean is None or preprocess.std is None:
+        return synthetic_samples(graph)
+    mean, std = np.mean(preprocess.mean), np.mean(preprocess.std)
+    return synthetic_samples(graph, (float(-mean / std), float((255 - mean) / std)))
+
+
+def _settings(config: Config, imported: Imported) -> dict[str, Any]:
+    sections = {"preprocess": imported.preprocess, "postprocess": imported.postprocess, "memory": config.memory}
+    dumped = {key: value and value.model_dump(mode="json", exclude_defaults=True) for key, value in sections.items()}
+    return dumped | {"sequence": bool(config.sequence)}
+
+
+def _summary(config: Config, target: Target, graph: Graph) -> dict[str, Any]:
+    return {
+        "name": config.bundle_name,
+        "edgesdk": __version__,
+        "target": {"name": target.name, "cpu": target.cpu.name, "description": str(target)},
+        **graph_summary(graph),
+    }
+
+
+def _source_links(source: SourceModel) -> list[tuple[str, str]]:
+    """Each pair of source operators of which the first feeds the second."""
+    nodes = [node for subgraph in source.subgraphs for node in subgraph.nodes]
+    producers = {tensor: node.name for node in nodes for tensor in node.outputs}
+    links = ((producers[t], node.name) for node in nodes for t in node.present_inputs if t in producers)
+    return list(dict.fromkeys(links))
+
+
+@contextmanager
+def _stage(number: int) -> Iterator[None]:
+    log.info("[%d/%d] %s", number, len(STAGES), STAGES[number - 1])
+    start = time.perf_counter()
+    yield
+    _note(f"done in {time.perf_counter() - start:.2f} s")
+
+
+def _note(text: str) -> None:
+    log.info("%s", textwrap.indent(text, "  "))
