@@ -124,6 +124,9 @@ def build_pipeline(kernel: Kernel) -> tuple[hl.Pipeline, list[hl.ImageParam]]:
 def scratch_in(llvm_assembly: str, name: str) -> int:
     """The most that a kernel can ask of halide_malloc at once."""
     sizes = re.findall(r"call .*@halide_malloc\(.*, i64 (\S+)\)", llvm_assembly)
+    # A buffer that only some calls need has its size, or zero, chosen at run time.
+    optional = dict(re.findall(r"(%\S+) = select i1 \S+, i64 (\d+), i64 0\b", llvm_assembly))
+    sizes = [optional.get(size, size) for size in sizes]
     if not all(size.isdecimal() for size in sizes):
         raise InputError(f"{name} has an intermediate buffer whose size is not a constant, so it cannot be planned")
     return sum(-(-int(size) // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT for size in sizes)

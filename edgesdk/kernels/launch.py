@@ -1,5 +1,6 @@
 """What a node is lowered to: kernels, and the tensors and constants that they are called with."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,8 @@ class Context:
     exact: bool = True
     # The fewest output rows that one call computes, if the plan runs the node in stripes.
     stripe: int | None = None
+    # The scratch bytes that the plan has room for. A kernel that can trade scratch for speed keeps within it.
+    scratch_budget: int = sys.maxsize
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class View:
     strides: Shape | None = None
     offset: int = 0
     raw: bool = False
+    # Each repeat of its launch starts this many elements further on.
+    advance: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,8 @@ class Launch:
     split: Split | None = None
     # Lets the compiler fuse and reorder float arithmetic. Only for a context that is not exact.
     relaxed: bool = False
+    # For loops that Halide cannot express, such as a recurrence: the kernel is called this many times in a row.
+    repeat: int = 1
 
 
 @dataclass(frozen=True)

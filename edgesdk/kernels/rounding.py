@@ -14,6 +14,8 @@ ROUNDING_LIMIT = 2.0**22
 def halide_type(dtype: np.dtype[Any]) -> hl.Type:
     if dtype.kind == "b":
         return hl.Bool()
+    if dtype.kind == "c":
+        return hl.UInt(64)  # opaque; kernels that compute on it view it as pairs of floats
     return {"f": hl.Float, "i": hl.Int, "u": hl.UInt}[dtype.kind](8 * dtype.itemsize)
 
 
@@ -30,13 +32,17 @@ def limit(value: hl.Expr, low: hl.Expr, high: hl.Expr) -> hl.Expr:
 
 def round_small(steps: hl.Expr, zero_point: hl.Expr | int = 0) -> hl.Expr:
     """round(steps) + zero_point as int32, for |steps| < ROUNDING_LIMIT."""
-    bits = hl.reinterpret(hl.Int(32), steps + f32(float(_ROUNDER)))
-    return bits - (_ROUNDER_BITS - zero_point)
+    # Unsigned, so that Halide does not move the constant past a later clamp.
+    bits = hl.reinterpret(hl.UInt(32), steps + f32(float(_ROUNDER)))
+    return hl.i32(bits + hl.u32(hl.i32(zero_point) - _ROUNDER_BITS))
 
 
 def saturate(value: hl.Expr, dtype: np.dtype[Any]) -> hl.Expr:
-    """An int32 narrowed to 8 or 16 bits, in the steps that CPUs have instructions for."""
-    return hl.saturating_cast(halide_type(dtype), hl.saturating_cast(hl.Int(16), value))
+    """An int32 narrowed to 8 or 16 bits."""
+    kind, limits = halide_type(dtype), np.iinfo(dtype)
+    # On AVX-512 Halide narrows with packs and shuffles. The idle mask hides the cast from it, and LLVM finds vpmovsdb.
+    hidden = hl.cast(kind, hl.clamp(value, int(limits.min), int(limits.max)) & 0x2FFFF)
+    return hl.select(hl.target_has_feature(hl.TargetFeature.AVX512), hidden, hl.saturating_cast(kind, value))
 
 
 def quantize(steps: hl.Expr, zero_point: hl.Expr | int, dtype: np.dtype[Any]) -> hl.Expr:
