@@ -23,6 +23,9 @@ class Context:
     stripe: int | None = None
     # The scratch bytes that the plan has room for. A kernel that can trade scratch for speed keeps within it.
     scratch_budget: int = sys.maxsize
+    # Whether the code is for a board, where a custom layer may not use a stand-in.
+    on_board: bool = False
+    checked: bool = False
 
 
 @dataclass(frozen=True)
