@@ -1,17 +1,220 @@
 """The steps of calibration, in order."""
 
-from dataclasses import replace
+import logging
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
+from edgesdk.calibration import report as reporting
+from edgesdk.calibration.boundaries import is_float
+from edgesdk.calibration.correction import correct_biases
+from edgesdk.calibration.datasets import Samples
+from edgesdk.calibration.efforts import Effort, effort_of
+from edgesdk.calibration.equalization import equalize
+from edgesdk.calibration.fidelity import Error, accumulated_errors
+from edgesdk.calibration.layout import Layout, lay_out
+from edgesdk.calibration.parts import output_parts
+from edgesdk.calibration.precision import Precision, starting_precision
+from edgesdk.calibration.quantizer import Quantizer
+from edgesdk.calibration.rangefile import check_ranges_output, load_ranges, save_ranges
+from edgesdk.calibration.ranges import UNBOUNDED, Ranges, choose_ranges, join_concatenated
+from edgesdk.calibration.running import Network
+from edgesdk.calibration.screening import Split, split_samples
+from edgesdk.calibration.selection import Selector
+from edgesdk.calibration.sensitivity import measure_sensitivity
+from edgesdk.calibration.statistics import measure
 from edgesdk.codegen.cpus import Cpu
-from edgesdk.config.quantization import QuantizationKeys
-from edgesdk.graph import Graph
+from edgesdk.config.quantization import QuantizationKeys, QuantizationSettings
+from edgesdk.errors import InputError
+from edgesdk.graph import Graph, Tensor
+from edgesdk.graph.ops.maths import MatMul
+from edgesdk.graph.ops.windows import Conv
+
+log = logging.getLogger(__name__)
+NO_DATA = (
+    "this is a float model, so it needs typical inputs to calibrate on: set `calibration.data` to a folder of images, "
+    "a glob, an .npy or an .npz (50 to 200 samples do)"
+)
+# Within its budget, `bits: auto` stops widening once it predicts this SQNR.
+_ENOUGH_DB = 35.0
+_MARGIN_DB = 1.0
 
 
-def calibrate(graph: Graph, samples: Any, settings: QuantizationKeys, cpu: Cpu) -> tuple[Graph, dict[str, Any]]:
+def calibrate(
+    graph: Graph, samples: Samples | None, settings: QuantizationKeys, cpu: Cpu
+) -> tuple[Graph, dict[str, Any]]:
     """The graph in fixed point, and a JSON-ready report. `samples` is None when the config names no data."""
-    if any(tensor.quantization and not tensor.is_constant for tensor in graph.tensors()):
+    options, files = settings.quantization, settings.calibration
+    if _stays_as_it_is(graph, options, has_data=samples is not None or files.ranges is not None):
         return graph, {"mode": "kept"}
-    if settings.quantization.bits == 32:
+    if options.bits == 32:
+        log.info("  bits: 32, so the model runs in float")
         return replace(graph, exact=False), {"mode": "float"}
-    raise NotImplementedError
+    if samples is None and files.ranges is None:
+        raise InputError(f"{NO_DATA}, or set `quantization.bits: 32` to run it in float")
+    if files.save_ranges:
+        check_ranges_output(files.save_ranges, files.ranges)
+    layout = float_layout(graph, options)
+    given = load_ranges(files.ranges, layout) if files.ranges else {}
+    # The work is spread over cores by layer and by sample, which BLAS's own threads could make unrepeatable.
+    with threadpool_limits(1, "blas"):
+        if samples is None:
+            fixed, report = _from_ranges(layout, given, settings, cpu)
+        else:
+            fixed, report = _from_samples(layout, given, samples, settings, cpu)
+    report |= {"mode": "calibrated", "wide_share": reporting.wide_share(fixed)}
+    report["worst_layers"] = reporting.worst_layers(report["layers"])
+    reporting.log_report(report, cpu.title)
+    reporting.check_collapse(report, options.min_sqnr, "give those layers more bits in `quantization.rules`")
+    return fixed, report
+
+
+def float_layout(graph: Graph, options: QuantizationSettings) -> Layout:
+    """The float graph whose tensors the fixed-point graph's stand for, name by name."""
+    if options.equalize and not (options.per_channel_weights and options.per_channel_activations):
+        graph = equalize(graph)
+    return lay_out(replace(graph, exact=False), options.per_channel_activations)
+
+
+def _stays_as_it_is(graph: Graph, options: QuantizationSettings, has_data: bool) -> bool:
+    """A model that is already quantized does, unless it has heavy layers in float and data to calibrate them on."""
+    activations = [tensor for tensor in graph.tensors() if not tensor.is_constant]
+    if not any(tensor.quantization for tensor in activations):
+        return not any(map(is_float, activations))
+    products = [node for node in graph.nodes if isinstance(node.op, Conv | MatMul)]
+    heavy = [node for node in products if node.inputs[1].dtype.kind == "f"]
+    if heavy and heavy == products:  # A float model that only takes or gives integers.
+        return False
+    if heavy and has_data and options.bits != 32:
+        return False
+    log.info("  already quantized, so it keeps its scales")
+    if heavy and options.bits != 32:
+        log.warning("%d layers with float weights stay in float; give `calibration.data` to quantize them", len(heavy))
+    elif not heavy and options.model_fields_set and options != QuantizationSettings():
+        log.warning("the `quantization` settings have no effect on a model that is already quantized")
+    return True
+
+
+def _from_ranges(layout: Layout, ranges: Ranges, settings: QuantizationKeys, cpu: Cpu) -> tuple[Graph, dict[str, Any]]:
+    options, files = settings.quantization, settings.calibration
+    if missing := [root.name for root in layout.roots if root not in ranges]:
+        raise InputError(
+            f"{files.ranges} has no range for {missing[0]}, and lacks {len(missing)} in all; add them, or give "
+            "`calibration.data` to measure them"
+        )
+    notes = ["without `calibration.data` the error is not measured, and neither corrected nor met with more bits"]
+    if files.save_ranges:
+        save_ranges(files.save_ranges, ranges)
+    quantizer = Quantizer(layout, ranges, {}, effort_of(options).weight_rules(options))
+    precision = starting_precision(layout, options, _unbounded(ranges), notes)
+    graph = quantizer.graph(precision)
+    return graph, {
+        "samples": {"fitted": 0, "held_out": 0},
+        "outputs": [],
+        "layers": reporting.layer_rows(graph),
+        "relative_latency": round(Selector(quantizer, {}, cpu).latency(precision), 3),
+        "notes": notes,
+    }
+
+
+def _from_samples(
+    layout: Layout, given: Ranges, samples: Samples, settings: QuantizationKeys, cpu: Cpu
+) -> tuple[Graph, dict[str, Any]]:
+    options, files, effort = settings.quantization, settings.calibration, effort_of(settings.quantization)
+    notes: list[str] = []
+    # A mistyped rule should not wait for the measurements.
+    starting_precision(layout, options, set(), [])
+    split = split_samples(layout.graph, samples, files.frames, notes)
+    reference = Network(layout.graph)
+    watched = list(dict.fromkeys([*layout.roots, *filter(is_float, layout.graph.outputs)]))
+    statistics = measure(reference, split.fitted, watched, layout.convolutions(), effort.patches)
+    reach = {root: statistics.reach[root] for root in layout.roots}
+    ranges = choose_ranges(reference, split.fitted.spread(effort.frames), reach, layout.per_channel, options)
+    join_concatenated(layout, ranges)
+    ranges |= given
+    if files.save_ranges:
+        save_ranges(files.save_ranges, ranges)
+
+    quantizer = Quantizer(layout, ranges, statistics.moments, effort.weight_rules(options))
+    precision = starting_precision(layout, options, _unbounded(ranges), notes)
+    selector = Selector(
+        quantizer, measure_sensitivity(reference, quantizer, precision, split.fitted, effort.probing), cpu
+    )
+    enough = 10 ** (-max(_ENOUGH_DB, options.goal_sqnr) / 10)
+    trial = _try(selector.promote(precision, options.latency_budget, enough), quantizer, reference, split)
+    if options.bits == "auto" and trial.worst < options.goal_sqnr:
+        trial = _spend_more(trial, selector, quantizer, reference, split, options, notes)
+    network = _corrected(trial.network, reference, split, effort)
+    errors = trial.errors if network is trial.network else _output_errors(reference, network, split)
+    return network.graph, {
+        "samples": {"fitted": len(split.fitted), "held_out": len(split.held_out)},
+        "outputs": reporting.output_rows(output_parts(layout.graph), errors),
+        "layers": reporting.measured_layer_rows(reference, network, split.judged.spread(max(effort.frames // 4, 4))),
+        "relative_latency": round(selector.latency(trial.precision), 3),
+        "notes": notes,
+    }
+
+
+@dataclass(frozen=True)
+class _Trial:
+    precision: Precision
+    network: Network
+    errors: dict[str, Error]
+
+    @property
+    def worst(self) -> float:
+        return min((error.sqnr for error in self.errors.values()), default=math.inf)
+
+
+def _try(precision: Precision, quantizer: Quantizer, reference: Network, split: Split) -> _Trial:
+    network = Network(quantizer.graph(precision))
+    return _Trial(precision, network, _output_errors(reference, network, split))
+
+
+def _output_errors(reference: Network, network: Network, split: Split) -> dict[str, Error]:
+    return accumulated_errors(reference, network, split.judged, {part.tensor for part in output_parts(reference.graph)})
+
+
+def _spend_more(
+    first: _Trial,
+    selector: Selector,
+    quantizer: Quantizer,
+    reference: Network,
+    split: Split,
+    options: QuantizationSettings,
+    notes: list[str],
+) -> _Trial:
+    """Passes the budget by what the prediction asks for, twice, and then widens everything."""
+    trials = [first]
+    for last_resort in (False, False, True):
+        latest = trials[-1]
+        if latest.worst >= options.goal_sqnr:
+            break
+        wanted = selector.error(latest.precision) * 10 ** ((latest.worst - options.goal_sqnr - _MARGIN_DB) / 10)
+        precision = selector.promote(latest.precision, math.inf, 0 if last_resort else wanted)
+        if precision != latest.precision:
+            trials.append(_try(precision, quantizer, reference, split))
+    # Time is spent only where it bought something.
+    acceptable = min(options.goal_sqnr, max(trial.worst for trial in trials) - _MARGIN_DB)
+    chosen = trials[-1] if trials[-1].worst >= options.goal_sqnr else next(t for t in trials if t.worst >= acceptable)
+    latency = selector.latency(chosen.precision)
+    if chosen is not first and latency > options.latency_budget:
+        notes.append(
+            f"within the latency budget of {options.latency_budget:g}x an output had an SQNR of {first.worst:.1f} dB, "
+            f"below `quantization.goal_sqnr` ({options.goal_sqnr:g} dB), so `bits: auto` spent {latency:.2f}x"
+        )
+    if chosen.worst < options.goal_sqnr:
+        notes.append(f"more bits did not bring every output up to `quantization.goal_sqnr` ({options.goal_sqnr:g} dB)")
+    return chosen
+
+
+def _corrected(network: Network, reference: Network, split: Split, effort: Effort) -> Network:
+    layers = {node.name for node in reference.graph.nodes if isinstance(node.op, Conv) and is_float(node.output)}
+    rounds = max(effort.bias_iterations - 1, 0)
+    return correct_biases(reference, network, layers, split.fitted.spread(effort.frames), rounds)
+
+
+def _unbounded(ranges: Ranges) -> set[Tensor]:
+    return {tensor for tensor, limits in ranges.items() if limits.max() >= UNBOUNDED}

@@ -1,0 +1,97 @@
+"""Where fixed point begins and ends: the tensors that must stay float, and the conversions next to them."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgesdk.graph import Graph, Node, Tensor
+from edgesdk.graph.formula import IDENTITY, Apply, walk
+from edgesdk.graph.names import Names
+from edgesdk.graph.ops.custom import Custom
+from edgesdk.graph.ops.maths import Elementwise, MatMul, Normalize, Reduce, Resize, Softmax
+from edgesdk.graph.ops.movement import Concat, Gather, Pad, Remap, Reshape
+from edgesdk.graph.ops.windows import Conv, Pool
+
+# Their output has the storage of their first input.
+MOVERS = (Reshape, Remap, Gather)
+TAKE_ANY_STORAGE = (Conv, Pool, Elementwise, Reduce, Softmax, Normalize, MatMul, Resize, Concat, Pad, Custom, *MOVERS)
+# The least error before one of these changes its result by a whole step.
+_STEP_FUNCTIONS = frozenset({"floor", "ceil", "round", "sign", "floor_div", "floor_mod"})
+
+
+def is_float(tensor: Tensor) -> bool:
+    """Whether it is an activation in float."""
+    return tensor.dtype.kind == "f" and not tensor.is_constant
+
+
+def with_conversions(graph: Graph) -> tuple[Graph, set[Tensor]]:
+    """The float graph with a copy wherever storage may have to change, and the tensors that must stay float."""
+    pinned = _pinned(graph)
+    names = Names(item.name for item in (*graph.tensors(), *graph.nodes))
+    twins: dict[Tensor, Tensor] = {}
+    nodes: list[Node] = []
+
+    def twin(tensor: Tensor) -> Tensor:
+        twins[tensor] = replace(tensor, name=names.new(f"{tensor.name}:fixed"))
+        return twins[tensor]
+
+    def copy(name: str, source: Tensor, target: Tensor) -> Node:
+        return Node(names.new(name), Elementwise(IDENTITY), [source], [target])
+
+    for node in graph.nodes:
+        inputs, outputs = list(node.inputs), list(node.outputs)
+        for position in _fixed_point_inputs(node, pinned):
+            tensor = inputs[position]
+            if tensor in pinned and tensor.size:
+                if tensor not in twins:
+                    nodes.append(copy(f"{tensor.name}:quantize", tensor, twin(tensor)))
+                inputs[position] = twins[tensor]
+        leaving = [tensor for tensor in outputs if tensor in pinned] if isinstance(node.op, Custom) else []
+        outputs = [twin(tensor) if tensor in leaving else tensor for tensor in outputs]
+        nodes.append(replace(node, inputs=inputs, outputs=outputs))
+        nodes += [copy(f"{tensor.name}:dequantize", twins[tensor], tensor) for tensor in leaving]
+    return replace(graph, nodes=nodes), pinned
+
+
+def _fixed_point_inputs(node: Node, pinned: set[Tensor]) -> range:
+    """The inputs that the node is slow on in float. Other layers convert as they read."""
+    if isinstance(node.op, MatMul | Custom):
+        return range(len(node.inputs))
+    moves_fixed_point = isinstance(node.op, MOVERS) and node.output not in pinned
+    return range(1 if moves_fixed_point or isinstance(node.op, Conv | Pool) else 0)
+
+
+def _pinned(graph: Graph) -> set[Tensor]:
+    pinned = {*graph.inputs, *graph.outputs, *(tensor for tensor in graph.tensors() if not tensor.size)}
+    for node in graph.nodes:
+        if _needs_float(node):
+            pinned.update(node.inputs, node.outputs)
+    consumers, producers = graph.consumers(), graph.producers()
+    for state in graph.states:
+        source = state.following
+        while source in producers and isinstance(producers[source].op, MOVERS):
+            source = producers[source].inputs[0]
+        if source not in producers or np.any(state.initial):
+            pinned.update((state.current, state.following))
+    count = 0
+    while count < len(pinned):
+        count = len(pinned)
+        for node in reversed(graph.nodes):
+            if isinstance(node.op, MOVERS) and node.output in pinned:
+                pinned.add(node.inputs[0])
+            # The parts of an output are written in float, so boxes and scores never share a scale.
+            elif isinstance(node.op, Concat) and node.output in pinned:
+                pinned.update(part for part in node.inputs if consumers[part] == [node])
+        for state in graph.states:
+            if state.current in pinned or state.following in pinned:
+                pinned.update((state.current, state.following))
+    return set(filter(is_float, pinned))
+
+
+def _needs_float(node: Node) -> bool:
+    if isinstance(node.op, Elementwise):
+        functions = {part.function for part in walk(node.op.formula) if isinstance(part, Apply)}
+        return not node.output.is_real or not functions.isdisjoint(_STEP_FUNCTIONS)
+    if isinstance(node.op, MOVERS):
+        return node.inputs[0].is_constant
+    return not isinstance(node.op, TAKE_ANY_STORAGE)

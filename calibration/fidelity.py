@@ -1,0 +1,108 @@
+"""How far a fixed-point graph is from its float self: at the outputs, and layer by layer."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from edgesdk.calibration.datasets import Sample, Samples
+from edgesdk.calibration.running import Network, each_sample
+from edgesdk.graph import Tensor
+from edgesdk.graph.tensor import Array
+
+_T = TypeVar("_T")
+# Stands for no error at all, and its negative for no signal, since JSON has no infinity.
+PERFECT_DB = 200.0
+
+
+@dataclass(frozen=True)
+class Error:
+    """Energies. They add up over samples."""
+
+    signal: float = 0
+    noise: float = 0
+
+    @staticmethod
+    def between(reference: Array, actual: Array) -> "Error":
+        with np.errstate(all="ignore"):
+            signal, noise = _energy(reference), _energy(np.subtract(actual, reference, dtype=np.float32))
+            if math.isfinite(signal + noise):
+                return Error(signal, noise)
+            # Infinities and the like that both have, as a mask puts in, are neither signal nor noise.
+            differ = (reference != actual) & ~(np.isnan(reference) & np.isnan(actual))
+            noise = _energy(actual[differ].astype(np.float64) - reference[differ])
+            return Error(_energy(reference[np.abs(reference) < 1e30].astype(np.float64)), noise)
+
+    def __add__(self, other: "Error") -> "Error":
+        return Error(self.signal + other.signal, self.noise + other.noise)
+
+    @property
+    def ratio(self) -> float:
+        """Noise over signal."""
+        bound = 10 ** (PERFECT_DB / 10)
+        if self.noise == 0:
+            return 1 / bound
+        return max(self.noise / self.signal, 1 / bound) if self.noise < self.signal * bound else bound
+
+    @property
+    def sqnr(self) -> float:
+        return round(-10 * math.log10(self.ratio), 2)
+
+
+def _energy(values: Array) -> float:
+    flat = values.ravel() if values.dtype.kind == "f" else values.ravel().astype(np.float64)
+    return float(flat @ flat)
+
+
+def summed(each: Iterable[Mapping[str, Error]]) -> dict[str, Error]:
+    total: dict[str, Error] = {}
+    for errors in each:
+        for name, error in errors.items():
+            total[name] = total.get(name, Error()) + error
+    return total
+
+
+def accumulated_errors(
+    reference: Network, network: Network, samples: Samples, names: Collection[str]
+) -> dict[str, Error]:
+    """The error that has built up in each named tensor."""
+
+    def measure(_: int, sample: Sample) -> dict[str, Error]:
+        trace, errors = network.trace(sample, names), {}
+
+        def visit(tensor: Tensor, array: Array) -> None:
+            actual = network.tensors[tensor.name].real(trace[tensor.name])
+            errors[tensor.name] = Error.between(tensor.real(array), actual)
+
+        reference.observe(sample, visit, trace.keys())
+        return errors
+
+    return summed(each_sample(measure, samples, "Measuring error"))
+
+
+def compare_layers(
+    reference: Network, network: Network, sample: Sample, names: Collection[str], compare: Callable[[Array, Array], _T]
+) -> dict[str, _T]:
+    """`compare(exact, actual)` for each named tensor: `exact` is what its float layer makes of `network`'s inputs."""
+    trace, results = network.trace(sample), {}
+
+    def visit(tensor: Tensor, array: Array) -> None:
+        if tensor.name in trace:
+            actual = network.tensors[tensor.name].real(trace[tensor.name])
+            if tensor.name in names:
+                results[tensor.name] = compare(tensor.real(array), actual)
+            array[...] = trace[tensor.name] if tensor.quantization else actual
+
+    reference.observe(sample, visit)
+    return results
+
+
+def own_errors(reference: Network, network: Network, samples: Samples, names: Collection[str]) -> dict[str, Error]:
+    """The error that each layer adds by itself."""
+
+    def measure(_: int, sample: Sample) -> dict[str, Error]:
+        return compare_layers(reference, network, sample, names, Error.between)
+
+    return summed(each_sample(measure, samples, "Measuring layers"))

@@ -1,0 +1,123 @@
+"""Builds the fixed-point graph for a choice of bits."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from edgesdk.calibration.layout import Layout
+from edgesdk.calibration.patches import Moments
+from edgesdk.calibration.precision import FLOAT, Precision
+from edgesdk.calibration.ranges import WIDE_HEADROOM, Ranges, scale_for
+from edgesdk.calibration.running import in_order
+from edgesdk.calibration.weights import FixedWeights, WeightRules, integer_levels, quantize_weights
+from edgesdk.graph import Graph, Node, Quantization, State, Tensor
+from edgesdk.graph.names import Names
+from edgesdk.graph.tensor import Array
+
+# Over a 16-bit input, weights lose steps so that sums fit in int32. With fewer than these left, they keep
+# their steps and the layer adds in float. The user who asks for 16 bits expects more of them than `auto` does.
+_FEWEST_LEVELS = 64
+_FEWEST_LEVELS_OF_16 = 1000
+
+
+class Quantizer:
+    """Remembers each layer's quantized weights, since most stay the same from one choice to the next."""
+
+    def __init__(self, layout: Layout, ranges: Ranges, moments: Mapping[Node, Moments], rules: WeightRules) -> None:
+        self.layout, self.ranges, self.moments, self.rules = layout, ranges, moments, rules
+        self._weights: dict[tuple[Node, str, int, bool], FixedWeights] = {}
+        self._levels: dict[Node, float] = {}
+
+    def stored(self, tensor: Tensor, bits: int) -> Tensor:
+        """The tensor as it is stored when its root has `bits`."""
+        if tensor not in self.layout.ties or bits == FLOAT:
+            return tensor
+        tie = self.layout.ties[tensor]
+        dtype, quantization = self._storage(tie.root, bits)
+        if quantization.per_channel:
+            quantization = Quantization.of(quantization.scale[tie.channels], quantization.zero_point[tie.channels])
+        return replace(tensor, dtype=dtype, quantization=quantization)
+
+    def bits_of(self, tensor: Tensor, precision: Precision) -> int:
+        tie = self.layout.ties.get(tensor)
+        return precision.bits[tie.root] if tie else 8 * tensor.dtype.itemsize
+
+    def levels(self, node: Node) -> float:
+        """The steps that the layer's weights can have over a 16-bit input, with sums in int32."""
+        if node not in self._levels:
+            self._levels[node] = integer_levels(node, self.stored(node.inputs[0], 16), self.rules.per_channel)
+        return self._levels[node]
+
+    def has_integer_sums(self, node: Node, precision: Precision) -> bool:
+        input_bits, bits = self.bits_of(node.inputs[0], precision), precision.bits[node]
+        if FLOAT in (input_bits, bits):
+            return False
+        fewest = _FEWEST_LEVELS_OF_16 if bits == 16 and node in precision.settled else _FEWEST_LEVELS
+        return input_bits == 8 or self.levels(node) >= fewest
+
+    def weights(self, precision: Precision) -> dict[Node, FixedWeights]:
+        """The weights of each layer that has them in fixed point."""
+
+        def quantized(node: Node) -> FixedWeights:
+            image = self.stored(node.inputs[0], self.bits_of(node.inputs[0], precision))
+            choice = precision.bits[node], self.has_integer_sums(node, precision)
+            key = node, image.dtype.name, *choice
+            if key not in self._weights:
+                self._weights[key] = quantize_weights(node, image, *choice, self.moments.get(node), self.rules)
+            return self._weights[key]
+
+        layers = [
+            node
+            for node in self.layout.convolutions()
+            if FLOAT not in (precision.bits[node], self.bits_of(node.inputs[0], precision))
+        ]
+        return dict(zip(layers, in_order(quantized, layers), strict=True))
+
+    def graph(self, precision: Precision) -> Graph:
+        stored = {tensor: self.stored(tensor, self.bits_of(tensor, precision)) for tensor in self.layout.ties}
+        constants = {node: [fixed.weights, fixed.bias] for node, fixed in self.weights(precision).items()}
+        return replace(rebuilt(self.layout.graph, constants, lambda tensor: stored.get(tensor, tensor)), exact=True)
+
+    def _storage(self, root: Tensor, bits: int) -> tuple[np.dtype[np.integer], Quantization]:
+        limits, mode = self.ranges[root], self.rules.scales
+        types, fixed = self.layout.types.get(root), self.layout.fixed.get(root)
+        if bits == 16:
+            wide = np.dtype(np.int16)
+            return wide, scale_for(np.abs(fixed.range)[:, None] if fixed else limits * WIDE_HEADROOM, wide, mode)
+        if types:
+            unsigned = "uint8" in types and "int8" not in types
+        else:
+            unsigned = mode != "asymmetric" and not fixed and not limits[0].any()
+        dtype = np.dtype(np.uint8 if unsigned else np.int8)
+        if fixed:
+            return dtype, Quantization.of(fixed.scale, fixed.zero_point + 128 * unsigned)
+        return dtype, scale_for(limits, dtype, mode)
+
+
+def rebuilt(
+    graph: Graph, constants: Mapping[Node, list[Tensor]], swap: Callable[[Tensor], Tensor] = lambda tensor: tensor
+) -> Graph:
+    """The graph with other weights and biases for some convolutions, and with each other tensor swapped."""
+    kept = [
+        tensor
+        for node in graph.nodes
+        for tensor in (*node.outputs, *([node.inputs[0], *node.inputs[3:]] if node in constants else node.inputs))
+    ]
+    # Layers that shared their weights no longer do.
+    names = Names(tensor.name for tensor in (*graph.inputs, *kept, *graph.outputs))
+    nodes = []
+    for node in graph.nodes:
+        inputs = list(map(swap, node.inputs))
+        if node in constants:
+            inputs[1:3] = [replace(tensor, name=names.new(tensor.name)) for tensor in constants[node]]
+        nodes.append(replace(node, inputs=inputs, outputs=list(map(swap, node.outputs))))
+    states = [
+        State(swap(state.current), swap(state.following), _restored(state.initial, state.current, swap(state.current)))
+        for state in graph.states
+    ]
+    return replace(graph, nodes=nodes, states=states)
+
+
+def _restored(values: Array, old: Tensor, new: Tensor) -> Array:
+    return values if old is new or not new.quantization else new.quantization.quantize(values, new.dtype)

@@ -1,0 +1,128 @@
+"""What calibration did and what it cost, as JSON and as lines of the log."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from edgesdk.calibration.datasets import Samples
+from edgesdk.calibration.fidelity import PERFECT_DB, Error, accumulated_errors, own_errors
+from edgesdk.calibration.parts import Part
+from edgesdk.calibration.running import Network
+from edgesdk.emulator.cost import products
+from edgesdk.errors import CheckError
+from edgesdk.graph import Graph, Node, Tensor
+from edgesdk.graph.ops.windows import Conv
+from edgesdk.text import counted, shortened, table
+
+log = logging.getLogger(__name__)
+_WORST = 5
+
+
+def output_rows(parts: Iterable[Part], errors: Mapping[str, Error]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": part.output,
+            "part": None if part.tensor == part.output else part.tensor,
+            "sqnr_db": errors[part.tensor].sqnr,
+        }
+        for part in parts
+        if part.tensor in errors
+    ]
+
+
+def layer_rows(graph: Graph) -> list[dict[str, Any]]:
+    """The precision and range of each real tensor that a layer writes."""
+    return [_layer_row(node, tensor) for node in graph.nodes for tensor in node.outputs if tensor.is_real]
+
+
+def measured_layer_rows(reference: Network, network: Network, samples: Samples) -> list[dict[str, Any]]:
+    rows = [row for row in layer_rows(network.graph) if row["output"] in reference.tensors]
+    names = {row["output"] for row in rows}
+    own, total = (measure(reference, network, samples, names) for measure in (own_errors, accumulated_errors))
+    return [
+        {**row, "own_sqnr_db": own[row["output"]].sqnr, "sqnr_db": total[row["output"]].sqnr}
+        for row in rows
+        if row["output"] in own
+    ]
+
+
+def worst_layers(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    noisy = sorted((row for row in rows if row.get("own_sqnr_db", PERFECT_DB) < 100), key=lambda r: r["own_sqnr_db"])
+    return list(dict.fromkeys(row["name"] for row in noisy))[:_WORST]
+
+
+def wide_share(graph: Graph) -> float:
+    """The share of the multiply-adds that have an operand of more than 8 bits."""
+    wide = sum(products(node) for node in graph.nodes if any(t.dtype.itemsize > 1 for t in node.inputs[:2]))
+    return round(wide / max(sum(map(products, graph.nodes)), 1), 4)
+
+
+def layer_table(rows: Iterable[Mapping[str, Any]], indent: str = "") -> str:
+    cells = (
+        (shortened(row["name"]), row["weight_bits"], row["activation_bits"], *map(decibels, figures))
+        for row in rows
+        for figures in [(row["own_sqnr_db"], row["sqnr_db"])]
+    )
+    return table(("layer", "weights", "output", "own SQNR", "accumulated"), cells, indent)
+
+
+def decibels(sqnr: float) -> str:
+    return "exact" if sqnr >= PERFECT_DB else f"{sqnr:.1f} dB"
+
+
+def output_label(row: Mapping[str, Any]) -> str:
+    return shortened(row["name"]) + (f", part {shortened(row['part'])}" if row["part"] else "")
+
+
+def log_outputs(report: Mapping[str, Any]) -> None:
+    fitted, held_out = report["samples"]["fitted"], report["samples"]["held_out"]
+    if report["outputs"]:
+        judged = counted(held_out, "held-out sample") if held_out else "the same"
+        log.info("  fitted on %s; quantization error against float on %s:", counted(fitted, "sample"), judged)
+    for row in report["outputs"]:
+        log.info("    %s: SQNR %s", output_label(row), decibels(row["sqnr_db"]))
+    for note in report["notes"]:
+        log.warning("%s", note)
+
+
+def log_report(report: Mapping[str, Any], target: str) -> None:
+    bits = [row["activation_bits"] for row in report["layers"]]
+    log.info(
+        "  tensors: %d in 8 bits, %d in 16, %d in float; %.0f%% of multiply-adds are wider than 8 bits",
+        *map(bits.count, (8, 16, 32)),
+        100 * report["wide_share"],
+    )
+    log.info("  estimated time on %s: %.2fx that of 8 bits throughout", target, report["relative_latency"])
+    log_outputs(report)
+    if report["worst_layers"]:
+        rows = {row["name"]: row for row in report["layers"]}
+        log.info("  worst layers:\n%s", layer_table((rows[name] for name in report["worst_layers"]), "    "))
+
+
+def check_collapse(report: Mapping[str, Any], min_sqnr: float, remedy: str) -> None:
+    collapsed = [row for row in report["outputs"] if row["sqnr_db"] < min_sqnr]
+    if collapsed:
+        outputs = "; ".join(f"{output_label(row)} has an SQNR of {decibels(row['sqnr_db'])}" for row in collapsed)
+        worst = f" The worst layers are {', '.join(report['worst_layers'])}." if report.get("worst_layers") else ""
+        raise CheckError(
+            f"quantization collapsed the model: {outputs}, below `quantization.min_sqnr` ({min_sqnr:g} dB).{worst} "
+            f"Check the calibration data and `preprocess`, {remedy}, or lower that threshold to accept it"
+        )
+
+
+def _layer_row(node: Node, tensor: Tensor) -> dict[str, Any]:
+    low = high = None
+    if tensor.quantization:
+        limits, scales = np.iinfo(tensor.dtype), tensor.quantization
+        low = float(((limits.min - scales.zero_point) * scales.scale).min())
+        high = float(((limits.max - scales.zero_point) * scales.scale).max())
+    return {
+        "name": node.name,
+        "output": tensor.name,
+        "weight_bits": 8 * node.inputs[1].dtype.itemsize if isinstance(node.op, Conv) else None,
+        "activation_bits": 8 * tensor.dtype.itemsize,
+        "low": low,
+        "high": high,
+    }
