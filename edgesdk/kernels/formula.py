@@ -42,6 +42,9 @@ _ON_ANY: dict[str, Function] = {
 }
 _ON_FLOATS: dict[str, Function] = {
     **_ON_ANY,
+    # Halide turns <= into "not >" on x86 only, which is wrong for NaN.
+    "less_equal": lambda x, y: (x < y) | (x == y),
+    "greater_equal": lambda x, y: (x > y) | (x == y),
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,

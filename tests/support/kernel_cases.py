@@ -5,24 +5,36 @@ a plain integer, and `same` stores an output as its first input is.
 """
 
 import itertools
+import subprocess
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 
-from edgesdk.codegen.cpus import host_cpu
+from edgesdk.codegen.cpus import CPUS, host_cpu, host_cpus
+from edgesdk.codegen.objects import compile_kernels
 from edgesdk.codegen.program import build_program
+from edgesdk.codegen.steps import lower
 from edgesdk.emulator.plan import Address, Compute, Move, Plan, Space
 from edgesdk.graph import Graph, Node, Quantization, Tensor
-from edgesdk.graph.stripes import input_rows, row_bytes, stripeable
+from edgesdk.graph.stripes import input_rows, row_bytes
 from edgesdk.runtime.edgesdk_runtime import Model
+from support import needs
 from support.litert import assert_agree
+from support.qemu import trace_on
 from support.tflite import Net, covering
+
+OTHER_CPUS = [
+    *(cpu.name for cpu in host_cpus()[:-1] if cpu.arch != "aarch64"),
+    *("cortex-a53", "cortex-a76"),
+    pytest.param("cortex-a72", marks=pytest.mark.slow),
+]
 
 
 @dataclass
 class Case:
     node: Node
-    expected: np.ndarray
+    expected: np.ndarray | None
     steps: int
 
 
@@ -41,6 +53,12 @@ class Cases:
             tensor.data = self.fed[tensor]
         return tensor
 
+    def given(self, values):
+        """A plain input that holds these values."""
+        tensor = Tensor(f"input{len(self.fed)}", values.shape, values.dtype)
+        self.fed[tensor] = values
+        return tensor
+
     def add(self, op, inputs, storage, oracle, exact=False):
         """`oracle(net, *inputs)` builds the same layer in a float `Net`."""
         net, twins = Net(), []
@@ -54,68 +72,91 @@ class Cases:
             output = _fitted(name, real, storage)
         self.cases.append(Case(Node(name, op, list(inputs), [output]), _stored(output, real), 0 if exact else 1))
 
+    def add_unchecked(self, op, inputs, output):
+        self.cases.append(Case(Node(output.name, op, list(inputs), [output]), None, 0))
+
     def subset(self, keep):
-        """The cases for which `keep(number, node)` holds."""
+        """The cases whose node `keep` accepts."""
         chosen = Cases()
-        chosen.fed, chosen.cases = self.fed, [case for n, case in enumerate(self.cases) if keep(n, case.node)]
+        chosen.fed, chosen.cases = self.fed, [case for case in self.cases if keep(case.node)]
         return chosen
 
     @property
     def graph(self):
         nodes = [case.node for case in self.cases]
-        inputs = dict.fromkeys(tensor for node in nodes for tensor in node.inputs if not tensor.is_constant)
+        inputs = dict.fromkeys(t for node in nodes for t in node.inputs if t in self.fed and not t.is_constant)
         return Graph(list(inputs), [node.output for node in nodes], nodes)
-
-    @property
-    def samples(self):
-        return [self.fed[tensor] for tensor in self.graph.inputs]
 
     def check(self, results):
         for case, result in zip(self.cases, results, strict=True):
             assert_agree(case.node.outputs, [result], [case.expected], case.steps, 2e-5 * case.steps)
 
     def run(self, cpu=None, threads=1, stripe=None, exact=True):
-        """Runs with Halide's bounds checks on, and no layer as a view.
-
-        With `stripe`, each call has only the input rows that it may read, amid noise. Even stripes run before odd ones,
-        so that a row written outside its stripe spoils the result.
-        """
-        graph, ends = self.graph, [0]
-        graph.exact = exact
-        noise = Tensor("noise", (max(tensor.nbytes for tensor in graph.inputs),), np.dtype(np.uint8))
-        graph.inputs.append(noise)
-
-        def place(tensor):
-            ends.append(ends[-1] + -(-tensor.nbytes // 8) * 8)
-            return Address(0, ends[-2])
-
-        where = {tensor: place(tensor) for tensor in (*graph.inputs, *graph.outputs)}
-        steps = []
-        for node in graph.nodes:
-            addresses = {tensor: where[tensor] for tensor in (*node.inputs, node.output) if not tensor.is_constant}
-            if stripe is None:
-                steps.append(Compute(node, addresses))
-                continue
-            assert stripeable(node)
-            windows = {tensor: place(tensor) for tensor in addresses if tensor is not node.output}
-            height = node.output.shape[1]
-            cuts = [*range(0, max(height - stripe, 0) + 1, stripe), height]
-            ranges = list(itertools.pairwise(cuts))
-            for rows in ranges[::2] + ranges[1::2]:
-                for tensor, window in windows.items():
-                    needed = input_rows(node, tensor, *rows)
-                    begin, end = (row * row_bytes(tensor) for row in needed) if needed else (0, tensor.nbytes)
-                    steps.append(Move(where[noise], window, tensor.nbytes))
-                    steps.append(
-                        Move(Address(0, where[tensor].offset + begin), Address(0, window.offset + begin), end - begin)
-                    )
-                steps.append(Compute(node, addresses | windows, rows))
-        plan = Plan((Space("main", ends[-1]),), tuple(steps), where)
-        model = Model(build_program(graph, plan, cpu or host_cpu(), checked=True), threads)
-        # Threads are tried only after the first few runs.
+        """Every output, with Halide's bounds checks on and no layer as a view. QEMU runs a CPU that this PC is not."""
+        graph, cpu = self.graph, CPUS[cpu] if cpu else host_cpu()
+        graph.exact, samples = exact, [self.fed[tensor] for tensor in graph.inputs]
+        noise = np.full(max(tensor.nbytes for tensor in graph.inputs), 0x7F, np.uint8)
+        graph.inputs.append(Tensor("noise", noise.shape, noise.dtype))
+        plan = _plan(graph, stripe)
+        if cpu not in host_cpus():
+            traced = trace_on(graph, cpu.name, *samples, noise, plan=plan, checked=True)
+            return [traced[tensor.name] for tensor in graph.outputs]
+        model = Model(build_program(graph, plan, cpu, checked=True), threads)
+        # The runtime tries more threads only after its first runs.
         for _ in range(1 if threads == 1 else 5):
-            results = model.run(*self.samples, np.full(noise.shape, 0x7F, np.uint8))
+            results = model.run(*samples, noise)
         return results
+
+    def library_calls(self, cpu):
+        """What the kernels' objects need from the C library."""
+        graph = self.graph
+        objects = compile_kernels(lower(graph, _plan(graph), CPUS[cpu], checked=True).code()).values()
+        listing = subprocess.check_output(
+            [needs.program("nm", "binutils"), "-uj", *(o.path for o in objects)], text=True
+        )
+        return {name for name in listing.split() if not name.startswith(("halide_", "_GLOBAL", "/"))}
+
+
+def single(name, *extra, **options):
+    """An oracle of one TFLite operator, whose last inputs are constants."""
+    return lambda net, *inputs: net.op(name, *inputs, *extra, **options)
+
+
+def assert_same_bytes(cases, results, expected):
+    pairs = zip(cases.graph.nodes, results, expected, strict=True)
+    differing = [node.name for node, ours, theirs in pairs if ours.tobytes() != theirs.tobytes()]
+    assert not differing, differing
+
+
+def _plan(graph, stripe=None):
+    """Tensors side by side, aligned no more than they must be.
+
+    With `stripe`, each call has only the input rows that it may read, amid copies of the graph's last input. Even
+    stripes run before odd ones, so that a row written outside its stripe spoils the result.
+    """
+    ends = [0]
+
+    def place(tensor):
+        ends.append(ends[-1] + -(-tensor.nbytes // 8) * 8)
+        return Address(0, ends[-2])
+
+    where, steps = {tensor: place(tensor) for tensor in (*graph.inputs, *graph.outputs)}, []
+    for node in graph.nodes:
+        addresses = {tensor: where[tensor] for tensor in (*node.inputs, node.output) if not tensor.is_constant}
+        if stripe is None:
+            steps.append(Compute(node, addresses))
+            continue
+        windows = {tensor: place(tensor) for tensor in addresses if tensor is not node.output}
+        height = node.output.shape[1]
+        ranges = list(itertools.pairwise([*range(0, max(height - stripe, 0) + 1, stripe), height]))
+        for rows in ranges[::2] + ranges[1::2]:
+            for tensor, window in windows.items():
+                needed = input_rows(node, tensor, *rows)
+                begin, end = (row * row_bytes(tensor) for row in needed) if needed else (0, tensor.nbytes)
+                source, target = (Address(0, base.offset + begin) for base in (where[tensor], window))
+                steps += [Move(where[graph.inputs[-1]], window, tensor.nbytes), Move(source, target, end - begin)]
+            steps.append(Compute(node, addresses | windows, rows))
+    return Plan((Space("main", ends[-1]),), tuple(steps), where)
 
 
 def _fitted(name, real, storage):

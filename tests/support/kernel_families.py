@@ -9,7 +9,7 @@ from edgesdk.graph.formula import IDENTITY, Clamp, Operand, apply
 from edgesdk.graph.ops.maths import Elementwise, MatMul, Normalize, Reduce, Resize, Softmax
 from edgesdk.graph.ops.movement import Concat, Gather, Pad, Remap
 from edgesdk.graph.ops.windows import Pool, Window
-from support.kernel_cases import Cases
+from support.kernel_cases import Cases, single
 
 FAMILIES = {}
 X, Y = Operand(0), Operand(1)
@@ -23,11 +23,6 @@ def family(fill):
         return made
 
     FAMILIES[fill.__name__] = cases
-
-
-def single(name, *extra, **options):
-    """An oracle of one TFLite operator, whose last inputs are constants."""
-    return lambda net, *inputs: net.op(name, *inputs, *extra, **options)
 
 
 @family
