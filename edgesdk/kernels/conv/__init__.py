@@ -5,6 +5,7 @@ from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.kernels.conv.dense import lower_pointwise, lower_windowed
 from edgesdk.kernels.conv.depthwise import lower_depthwise
 from edgesdk.kernels.conv.sums import sums_of
+from edgesdk.kernels.conv.winograd import lower_winograd
 from edgesdk.kernels.launch import Context, Launch, lowers
 
 
@@ -15,4 +16,4 @@ def lower_conv(node: Node, op: Conv, context: Context) -> list[Launch]:
         return [lower_depthwise(node, op, sums, context)]
     if op.groups == 1 and op.window == Window() and image.shape[:-1] == node.output.shape[:-1]:
         return [lower_pointwise(node, op, sums, context)]
-    return [lower_windowed(node, op, sums, context)]
+    return [lower_winograd(node, op, sums, context) or lower_windowed(node, op, sums, context)]

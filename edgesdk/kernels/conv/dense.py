@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Sequence
 
 import halide as hl
 import numpy as np
@@ -13,26 +12,21 @@ from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.graph.tensor import Array
 from edgesdk.kernels.conv.epilogue import Epilogue, epilogue_of
 from edgesdk.kernels.conv.loops import (
-    REGISTERS,
     ceil_div,
     last_update,
     loops,
     open_output,
     round_up,
+    sort_ports,
     vector_loop,
 )
-from edgesdk.kernels.conv.products import Multiply, best_multiply, schedule_step, starting_sums
+from edgesdk.kernels.conv.matrix import BLOCK, choose_band, choose_split, pack, tile_sums
+from edgesdk.kernels.conv.products import Multiply, best_multiply, starting_sums
 from edgesdk.kernels.conv.staging import padded_rows, padding_table, scratch_func, zero_at
 from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.conv.tiles import Tile, choose_tile
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
 from edgesdk.kernels.ports import Index, Input, Output
-
-# Weights up to this size stay in cache while every tile of pixels walks over them.
-_CACHED_WEIGHT_BYTES = 16 << 10
-_MOST_STAGED_BYTES = 48 << 10
-# Below this many pixels a layer waits for its weights, so they are kept narrow and widened as they are read.
-_FEW_PIXELS = 200
 
 
 def lower_pointwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launch:
@@ -42,9 +36,11 @@ def lower_pointwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
     fewest = context.stripe * output.shape[2] if context.stripe else pixels
     multiply = best_multiply(cpu, image.dtype, sums.weights)
     tile = choose_tile(cpu, multiply, fewest, outputs)
-    channels = _block_channels(outputs, tile)
-    weights = _packed(sums.weights.reshape(outputs, 1, inputs), channels, tile, multiply, pixels)
-    band = _band(weights.nbytes, tile.pixels * inputs * multiply.staged_bytes, ceil_div(fewest, tile.pixels))
+    channels = tile.lane_channels(outputs)
+    weights = pack(sums.weights.reshape(outputs, 1, inputs), tile, multiply, pixels)
+    band = choose_band(
+        context, weights.nbytes, ceil_div(fewest, tile.pixels), tile.pixels * inputs * multiply.staged_bytes
+    )
     epilogue, tables = epilogue_of(node, op, sums, channels)
     bias = starting_sums(sums, multiply, image.dtype)[channels]
     padding = padding_table(sums.zero_points, image.dtype, inputs)
@@ -54,16 +50,14 @@ def lower_pointwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
         [View(output, (pixels, outputs), raw=True)],
         {"multiply": multiply, "tile": tile, "band": band, "epilogue": epilogue},
         rows=Rows(0, output.shape[2]) if context.stripe else None,
-        split=Split(1, tile.channels)
-        if _shares_weights(weights, image.nbytes, outputs, tile)
-        else Split(0, tile.pixels),
+        split=choose_split(weights, image.nbytes, tile, 1, Split(0, tile.pixels)),
         relaxed=not context.exact,
     )
 
 
 def pointwise(cpu: Cpu, *ports: Input | Output, multiply: Multiply, tile: Tile, band: int, epilogue: Epilogue) -> None:
     """Stages `band` tiles of pixels at a time, and takes each block of channels across them."""
-    (source, padding, weights, bias, *tables), result = _sorted(ports)
+    (source, padding, weights, bias, *tables), result = sort_ports(ports)
     channels, pixels = open_output(result)
     inputs, stored = source.shape[1], min(tile.channels, result.shape[1])
     nest, (lane, pixel, across, block, strip) = loops(
@@ -95,8 +89,8 @@ def pointwise(cpu: Cpu, *ports: Input | Output, multiply: Multiply, tile: Tile, 
         return source[k, first_pixel(a, s) + x] if staged is None else staged[k, x, a, s]
 
     which = channels.begin // tile.channels + block
-    sums = tile_sums(multiply, tile, read, weights, bias, [a, s])
-    channel = hl.min(which * tile.channels, result.shape[1] - stored) + lane
+    sums = tile_sums(multiply, tile, read, weights, bias.__getitem__, [a, s])
+    channel = tile.first_channel(which, result.shape[1]) + lane
     x, total = first_pixel(across, strip) + pixel, sums[lane, pixel, which, across, strip]
     result[channel, x] = epilogue.finish(total, tables, result, which * tile.channels + lane, channel, x)
     last_update(result.func).vectorize(lane).unroll(pixel)
@@ -116,13 +110,15 @@ def lower_windowed(node: Node, op: Conv, sums: Sums, context: Context) -> Launch
     columns, outputs = columns // fold, outputs * fold
 
     tile = choose_tile(cpu, multiply, columns, outputs // groups, whole_blocks=groups > 1)
-    channels = _block_channels(outputs, tile)
+    channels = tile.lane_channels(outputs)
     # Neighbouring columns lie side by side in a staged row, so a whole row of taps is one run of inputs.
     runs = window.size[0] if groups == 1 and window.dilation[1] == 1 else math.prod(window.size)
-    weights = _packed(filters.reshape(outputs, runs, -1), channels, tile, multiply, output.size // outputs)
+    weights = pack(filters.reshape(outputs, runs, -1), tile, multiply, output.size // outputs)
     length = (window.reach(1, 0, columns)[1] + window.padding[1]) * inputs + -(filters[0].size // runs) % multiply.group
     row_bytes = length * multiply.staged_bytes
-    band = _band(weights.nbytes, row_bytes * window.stride[0], context.stripe or rows, row_bytes * (window.span(0) - 1))
+    band = choose_band(
+        context, weights.nbytes, context.stripe or rows, row_bytes * window.stride[0], row_bytes * (window.span(0) - 1)
+    )
     epilogue, tables = epilogue_of(node, op, sums, channels % output.shape[3])
     bias = starting_sums(sums, multiply, image.dtype)[channels % output.shape[3]]
     padding = padding_table(sums.zero_points, image.dtype, length)
@@ -133,7 +129,7 @@ def lower_windowed(node: Node, op: Conv, sums: Sums, context: Context) -> Launch
         [View(output, (images, rows, columns, outputs), raw=True)],
         options | {"inputs": inputs, "groups": groups, "length": length},
         rows=Rows(1),
-        split=Split(3, tile.channels) if _shares_weights(weights, image.nbytes, outputs, tile) else Split(1),
+        split=choose_split(weights, image.nbytes, tile, 3, Split(1)),
         relaxed=not context.exact,
     )
 
@@ -151,7 +147,7 @@ def windowed(
     length: int,
 ) -> None:
     """Stages the input of `band` output rows at a time, and takes each block of channels across them."""
-    (source, padding, weights, bias, *tables), result = _sorted(ports)
+    (source, padding, weights, bias, *tables), result = sort_ports(ports)
     channels, _, rows, _ = open_output(result)
     images, height, width, outputs = result.shape
     stored = min(tile.channels, outputs)
@@ -191,79 +187,13 @@ def windowed(
         return staged[column * inputs + group + k, r * window.stride[0] + run // runs_a_row * window.dilation[0], s, n]
 
     which = channels.begin // tile.channels + block
-    sums = tile_sums(multiply, tile, read, weights, bias, [a, r, s, n])
-    channel = hl.min(which * tile.channels, outputs - stored) + lane
+    sums = tile_sums(multiply, tile, read, weights, bias.__getitem__, [a, r, s, n])
+    channel = tile.first_channel(which, outputs) + lane
     x, total = first_column(across) + pixel, sums[lane, pixel, which, across, row, strip, image]
     at = (image * height + y) * width + x
     result[channel, x, y, image] = epilogue.finish(total, tables, result, which * tile.channels + lane, channel, at)
     last_update(result.func).vectorize(lane).unroll(pixel)
     sums.compute_at(result.func, across)
-
-
-BLOCK = hl.Var("block")
-
-
-def tile_sums(
-    multiply: Multiply,
-    tile: Tile,
-    read: Callable[[Index, Index, Index], hl.Expr],
-    weights: Input,
-    bias: Input,
-    outer: Sequence[hl.Var],
-) -> hl.Func:
-    """sums[channel in block, pixel in tile, block, *outer], where `read(k, run, pixel)` is input k of a run."""
-    sums, c, x = hl.Func("sums"), hl.Var("c"), hl.Var("x")
-    _, runs, steps, _ = weights.shape
-    _, (term, step, run) = loops(multiply.reduced, steps, runs)
-    half = multiply.reduced * tile.channels
-
-    def weight(at: Index) -> hl.Expr:
-        return weights[at // multiply.reduced * half + c * multiply.reduced + at % multiply.reduced, step, run, BLOCK]
-
-    index = [c, x, BLOCK, *outer]
-    sums[index] = bias[BLOCK * tile.channels + c]
-    sums[index] += multiply.term(lambda at: read(step * multiply.group + at, run, x), weight, term)
-    sums.store_in(REGISTERS).bound_extent(c, tile.channels).vectorize(c).unroll(x)
-    update = sums.update().reorder(term, c, x, step, run).vectorize(c).unroll(x).never_partition_all()
-    schedule_step(update, multiply, term)
-    if steps <= 4:
-        update.unroll(step)
-    return sums
-
-
-def _sorted(ports: Sequence[Input | Output]) -> tuple[list[Input], Output]:
-    assert isinstance(ports[-1], Output)
-    return [port for port in ports if isinstance(port, Input)], ports[-1]
-
-
-def _block_channels(outputs: int, tile: Tile) -> Array:
-    """The output channel in each lane of each block. The last block overlaps its neighbour, or repeats a channel."""
-    starts = np.minimum(np.arange(0, outputs, tile.channels), max(outputs - tile.channels, 0))
-    return np.asarray(np.minimum(starts[:, None] + np.arange(tile.channels), outputs - 1).ravel())
-
-
-def _packed(filters: Array, channels: Array, tile: Tile, multiply: Multiply, pixels: int) -> Array:
-    """[outputs, runs, inputs] in the order of reading: [blocks, runs, steps, a step's weights for a block]."""
-    _, runs, inputs = filters.shape
-    is_narrow = multiply.weight == "int16" and pixels < _FEW_PIXELS and np.array_equal(filters.astype(np.int8), filters)
-    filters = filters.astype(np.int8 if is_narrow else multiply.weight)[channels]
-    filters = np.pad(filters, [(0, 0), (0, 0), (0, -inputs % multiply.group)])
-    steps = round_up(inputs, multiply.group) // multiply.group
-    blocks = filters.reshape(-1, tile.channels, runs, steps, multiply.group // multiply.reduced, multiply.reduced)
-    return blocks.transpose(0, 2, 3, 4, 1, 5).reshape(len(blocks), runs, steps, -1)
-
-
-def _band(weight_bytes: int, bytes_each: int, count: int, fixed_bytes: int = 0) -> int:
-    """How many of `count` tiles or rows to stage at once: enough that large weights are walked few times."""
-    budget = min(weight_bytes // 4, _MOST_STAGED_BYTES) if weight_bytes > _CACHED_WEIGHT_BYTES else 2048
-    most = max(1, (budget - fixed_bytes) // bytes_each)
-    return ceil_div(count, ceil_div(count, most))
-
-
-def _shares_weights(weights: Array, input_bytes: int, outputs: int, tile: Tile) -> bool:
-    """Whether threads should each take some channels, and so read only some weights, instead of some pixels."""
-    blocks = outputs // tile.channels
-    return weights.nbytes > 2 * input_bytes and (blocks % 2 == 0 or blocks > 8) and blocks > 0
 
 
 def _merged_groups(filters: Array, groups: int) -> tuple[Array, int]:

@@ -8,9 +8,8 @@ import numpy as np
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv, Window
-from edgesdk.kernels.conv.dense import _sorted
 from edgesdk.kernels.conv.epilogue import Epilogue, epilogue_of
-from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, last_update, loops, open_output, round_up
+from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, last_update, loops, open_output, round_up, sort_ports
 from edgesdk.kernels.conv.products import Multiply, best_multiply, schedule_step, starting_sums, wide_multiply
 from edgesdk.kernels.conv.staging import padding_table, scratch_func, zero_at
 from edgesdk.kernels.conv.sums import Sums
@@ -56,7 +55,7 @@ def depthwise(
     cpu: Cpu, *ports: Input | Output, multiply: Multiply, epilogue: Epilogue, window: Window, outputs: int, block: int
 ) -> None:
     """Works on a `block` of channels of one or two rows at a time. A narrow block spans several pixels."""
-    (source, padding, weights, bias, *tables), result = _sorted(ports)
+    (source, padding, weights, bias, *tables), result = sort_ports(ports)
     _, rows, _ = open_output(result)
     images, height, width = *result.shape[:2], result.shape[2] // outputs
     blocks, together, groups, taps, lanes, _ = weights.shape

@@ -1,10 +1,11 @@
 """Explicit loop nests. The convolution kernels write tiles into place, so that a last tile may overlap its neighbour."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import halide as hl
 
-from edgesdk.kernels.ports import Index, Output
+from edgesdk.kernels.ports import Index, Input, Output
 
 # Halide would serve a stack buffer above 16 KB from the heap anyway; this way all staging counts as scratch.
 SCRATCH = hl.MemoryType.Heap
@@ -32,6 +33,12 @@ class Span:
     def start(self, offset: Index, size: int) -> hl.Expr:
         """Where a tile starts: `offset` into the span, or earlier if it would stick out."""
         return hl.min(self.begin + offset, self.end - size)
+
+
+def sort_ports(ports: Sequence[Input | Output]) -> tuple[list[Input], Output]:
+    """The inputs, of which the epilogue decides the number, and the one output."""
+    assert isinstance(ports[-1], Output)
+    return [port for port in ports if isinstance(port, Input)], ports[-1]
 
 
 def open_output(result: Output) -> list[Span]:

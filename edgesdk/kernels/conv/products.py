@@ -88,6 +88,13 @@ def best_multiply(cpu: Cpu, stored: np.dtype[Any], weights: Array) -> Multiply:
     return _BY_NAME[cpu.multiply] if is_narrow else wide_multiply(cpu)
 
 
+def slots_per_product(cpu: Cpu, multiply: Multiply) -> float:
+    """The time of one vector of products, where a plain vector operation takes 1."""
+    if multiply.name == "smlal":
+        return 1.2 if cpu.multiply == "smlal" else 2
+    return {"vpdpbusd": 0.5, "sdot": 0.25}.get(multiply.name, 1)
+
+
 def starting_sums(sums: Sums, multiply: Multiply, stored: np.dtype[Any]) -> Array:
     """The bias, less what the staged zero points will add."""
     if not sums.integer:

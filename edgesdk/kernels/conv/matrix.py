@@ -1,0 +1,73 @@
+"""The inner loop of every dense convolution: a tile of sums that stays in registers while weights stream past."""
+
+from collections.abc import Callable, Sequence
+
+import halide as hl
+import numpy as np
+
+from edgesdk.graph.tensor import Array
+from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, loops
+from edgesdk.kernels.conv.products import Multiply, schedule_step
+from edgesdk.kernels.conv.tiles import Tile
+from edgesdk.kernels.launch import Context, Split
+from edgesdk.kernels.ports import Index, Input
+
+BLOCK = hl.Var("block")
+# Weights up to this size stay in cache while every tile of pixels walks over them.
+_CACHED_WEIGHT_BYTES = 16 << 10
+_MOST_STAGED_BYTES = 48 << 10
+# Below this many pixels a layer waits for its weights, so they are kept narrow and widened as they are read.
+_FEW_PIXELS = 200
+
+
+def pack(filters: Array, tile: Tile, multiply: Multiply, pixels: int) -> Array:
+    """[outputs, runs, inputs] in the order of reading: [blocks, runs, steps, a step's weights for a block]."""
+    outputs, runs, inputs = filters.shape
+    is_narrow = multiply.weight == "int16" and pixels < _FEW_PIXELS and np.array_equal(filters.astype(np.int8), filters)
+    filters = filters.astype(np.int8 if is_narrow else multiply.weight)[tile.lane_channels(outputs)]
+    filters = np.pad(filters, [(0, 0), (0, 0), (0, -inputs % multiply.group)])
+    steps = ceil_div(inputs, multiply.group)
+    blocks = filters.reshape(-1, tile.channels, runs, steps, multiply.group // multiply.reduced, multiply.reduced)
+    return blocks.transpose(0, 2, 3, 4, 1, 5).reshape(len(blocks), runs, steps, -1)
+
+
+def tile_sums(
+    multiply: Multiply,
+    tile: Tile,
+    read: Callable[[Index, Index, Index], hl.Expr],
+    weights: Input,
+    start: Callable[[Index], hl.Expr],
+    outer: Sequence[hl.Var],
+) -> hl.Func:
+    """sums[lane, pixel, BLOCK, *outer], from `start(table column)` on. `read(k, run, pixel)` is input k of a run."""
+    sums, c, x = hl.Func("sums"), hl.Var("c"), hl.Var("x")
+    _, runs, steps, _ = weights.shape
+    _, (term, step, run) = loops(multiply.reduced, steps, runs)
+    half = multiply.reduced * tile.channels
+
+    def weight(at: Index) -> hl.Expr:
+        return weights[at // multiply.reduced * half + c * multiply.reduced + at % multiply.reduced, step, run, BLOCK]
+
+    index = [c, x, BLOCK, *outer]
+    sums[index] = start(BLOCK * tile.channels + c)
+    sums[index] += multiply.term(lambda at: read(step * multiply.group + at, run, x), weight, term)
+    sums.store_in(REGISTERS).bound_extent(c, tile.channels).vectorize(c).unroll(x)
+    update = sums.update().reorder(term, c, x, step, run).vectorize(c).unroll(x).never_partition_all()
+    schedule_step(update, multiply, term)
+    if steps <= 4:
+        update.unroll(step)
+    return sums
+
+
+def choose_band(context: Context, weight_bytes: int, count: int, bytes_each: int, fixed_bytes: int = 0) -> int:
+    """How many of `count` tiles or rows to stage at once: enough that large weights are walked few times."""
+    wanted = min(weight_bytes // 4, _MOST_STAGED_BYTES) if weight_bytes > _CACHED_WEIGHT_BYTES else 2048
+    most = max(1, (min(wanted, context.scratch_budget - 64) - fixed_bytes) // bytes_each)
+    return ceil_div(count, ceil_div(count, most))
+
+
+def choose_split(weights: Array, input_bytes: int, tile: Tile, channel_axis: int, by_pixels: Split) -> Split:
+    """Where weights outweigh the input, threads each take some channels, and so read only some weights."""
+    blocks = len(weights)
+    divides_well = blocks > 2 and (blocks % 2 == 0 or blocks > 8)
+    return Split(channel_axis, tile.channels) if weights.nbytes > 2 * input_bytes and divides_well else by_pixels
