@@ -2,11 +2,17 @@
 
 from edgesdk.codegen.cpus import Cpu, host_cpu
 from edgesdk.codegen.program import build_program
+from edgesdk.emulator.checked import CheckedModel
 from edgesdk.emulator.memory import plan_memory
+from edgesdk.emulator.plan import Plan
 from edgesdk.graph import Graph
 from edgesdk.runtime.edgesdk_runtime import Model
 
 
-def open_graph(graph: Graph, *, cpu: Cpu | None = None, checked: bool = False, threads: int = 1) -> Model:
-    cpu = cpu or host_cpu()
-    return Model(build_program(graph, plan_memory(graph, cpu=cpu), cpu, checked=checked), threads)
+def open_graph(
+    graph: Graph, *, plan: Plan | None = None, cpu: Cpu | None = None, checked: bool = False, threads: int = 1
+) -> Model:
+    """Without a plan, every tensor is kept whole. `checked` turns on the kernels' bounds checks, and poisoning."""
+    plan = plan or plan_memory(graph)
+    folder = build_program(graph, plan, cpu or host_cpu(), checked=checked)
+    return CheckedModel(folder, plan, threads) if checked else Model(folder, threads)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from edgesdk.emulator.plan import ALIGNMENT, Compute, Plan
+from edgesdk.text import counted, table
 
 
 def memory_summary(plan: Plan, scratch_bytes: int, weight_bytes: int) -> dict[str, Any]:
@@ -30,17 +31,17 @@ def memory_summary(plan: Plan, scratch_bytes: int, weight_bytes: int) -> dict[st
 
 def memory_table(memory: Mapping[str, Any]) -> list[str]:
     """A summary's `memory` as lines of plain text."""
-    rows = [("space", "kind", "alignment", "bytes")]
-    rows += [(row["space"], row["kind"], str(row["alignment"]), f"{row['size']:,}") for row in memory["records"]]
-    width = max(len(row[0]) for row in rows)
-    lines = [f"{space:<{width}}  {kind:<10}  {alignment:>9}  {size:>13}" for space, kind, alignment, size in rows]
+    rows = [(row["space"], row["kind"], row["alignment"], row["size"]) for row in memory["records"]]
+    lines = table(("space", "kind", "alignment", "bytes"), rows).splitlines()
     gap = memory["gap_bytes"] / max(memory["lower_bound_bytes"], 1)
     lines.append(
         f"activations: {memory['activation_bytes']:,} bytes, {gap:.1%} above this schedule's lower bound; "
         f"whole tensors need {memory['whole_tensor_bytes']:,}"
     )
     if chains := memory["fused"]:
-        lines.append(f"layers fused into stripes: {sum(map(len, chains))}; chains: {len(chains)}")
+        lines.append(
+            f"fused into stripes: {counted(sum(map(len, chains)), 'layer')} in {counted(len(chains), 'chain')}"
+        )
     return lines
 
 

@@ -1,11 +1,17 @@
 """A memory plan: what runs in which order, and where every byte is meanwhile."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from edgesdk.graph import Node, Tensor
 
 ALIGNMENT = 64
+STATE_SPACE = "state"
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,9 @@ class Address:
 
     space: int
     offset: int
+
+    def plus(self, distance: int) -> "Address":
+        return Address(self.space, self.offset + distance)
 
 
 @dataclass(frozen=True)
@@ -64,12 +73,14 @@ class Region:
 class Plan:
     """`addresses` places the graph's inputs before the steps, its outputs after, and each state's `current`.
 
-    The fields after it only describe the plan, for reports.
+    The fields after `scratch_budget` only describe the plan, for reports.
     """
 
     spaces: tuple[Space, ...]
     steps: tuple[Compute | Move, ...]
     addresses: Mapping[Tensor, Address]
+    # Kernels take their fastest form whose scratch fits in this, or else their smallest.
+    scratch_budget: int = sys.maxsize
     regions: tuple[Region, ...] = ()
     # The runs of layers whose stripes are interleaved.
     chains: tuple[tuple[Node, ...], ...] = ()

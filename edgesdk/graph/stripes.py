@@ -1,5 +1,6 @@
 """Which layers can compute a range of rows, and which rows of their inputs they then read."""
 
+import functools
 from collections.abc import Callable
 
 from edgesdk.graph.graph import Node
@@ -28,7 +29,7 @@ def stripeable(node: Node) -> bool:
             # A fully connected layer may regroup its input's rows.
             return window != Window() or node.inputs[0].shape[:-1] == node.output.shape[:-1]
         case Concat(axis=axis):
-            return axis == 3
+            return axis >= 2
         case Pad(mode=mode):
             return mode == "constant"
     return isinstance(node.op, Pool | Elementwise | Resize)
@@ -61,8 +62,5 @@ def reach(node: Node, tensor: Tensor) -> Reach | None:
         above = op.widths[1][0]
         return lambda begin, end: inside(begin - above, end - above)
     if isinstance(op, Resize):
-        corner = int(op.align_corners)
-        scale = (rows - corner) / (height(node.output) - corner)
-        # Wide enough for either method and either convention for pixel centres.
-        return lambda begin, end: inside(int(begin * scale) - 1, int((end - 0.5) * scale) + 2)
+        return functools.partial(op.reach, rows, height(node.output))
     return inside
