@@ -1,12 +1,23 @@
-"""Runs a compiled model from Python, on a board or in the emulator. It needs only NumPy."""
+"""Runs a compiled model from Python, on a board or in the emulator. It needs only Python 3.9 and NumPy.
+
+`Model` is edgesdk's own interface, and `Interpreter` is tflite_runtime's. As a script, this file is the runner for
+models that have Python steps.
+"""
+# ruff: noqa: B905, RUF007
 
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import json
+import math
 import os
+import platform
+import sys
+import threading
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +25,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Json = dict[str, Any]
+FORMAT = 1
+_ALIGNMENT = 64
+_RESET = -1
 _Hook = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+# A `Model` runs Python steps between its calls into C, where exceptions and Ctrl-C work as usual.
+_IDLE_HOOK = _Hook(lambda user, step: 0)
+
+
+class ModelError(RuntimeError):
+    """A model cannot be opened, or one of its layers failed."""
+
+
+class _Space(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char * 32),
+        ("size", ctypes.c_size_t),
+        ("persistent", ctypes.c_int),
+        ("data", ctypes.c_void_p),
+    )
 
 
 class _Options(ctypes.Structure):
@@ -22,77 +52,440 @@ class _Options(ctypes.Structure):
         ("threads", ctypes.c_int),
         ("cores", ctypes.c_uint64),
         ("priority", ctypes.c_int),
-        ("spaces", ctypes.c_void_p),
+        ("spaces", ctypes.POINTER(_Space)),
+        ("space_count", ctypes.c_int),
     )
 
 
 class Model:
-    """One instance of the program in a folder, with its own memory and state."""
+    """One instance of the program in a folder, with its own memory and state. Threads that share it take turns.
 
-    def __init__(self, folder: str | os.PathLike[str], threads: int = 1) -> None:
+    `cores` and `priority` are as in edgesdk.h. `spaces` gives the caller's own uint8 arrays for memory spaces, by name.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        threads: int = 1,
+        *,
+        cores: Iterable[int] = (),
+        priority: int = 0,
+        spaces: Mapping[str, Array] | None = None,
+    ) -> None:
         self.folder = Path(folder).resolve()
-        self.manifest: dict[str, Any] = json.loads((self.folder / "manifest.json").read_bytes())
-        self._library = library = ctypes.CDLL(str(self.folder / "libedgesdk.so"))
-        library.edgesdk_open_with.restype = library.edgesdk_space_data.restype = ctypes.c_void_p
-        library.edgesdk_last_error.restype = ctypes.c_char_p
-        options = _Options(threads=threads)
+        self.manifest, self._library = _load(self.folder)
+        self._spaces = _allocate(self.manifest["spaces"], spaces or {})
+        table = [
+            _Space(space["name"].encode(), memory.size, space["persistent"], memory.ctypes.data)
+            for space, memory in zip(self.manifest["spaces"], self._spaces)
+        ]
+        cores = set(cores)
+        if not (1 <= threads <= 64 and -19 <= priority <= 99 and cores <= set(range(64))):
+            raise ValueError("threads must be from 1 to 64, priority from -19 to 99, and cores from 0 to 63")
+        options = _Options(
+            threads, sum(1 << core for core in cores), priority, (_Space * len(table))(*table), len(table)
+        )
         self._handle = ctypes.c_void_p(
-            library.edgesdk_open_with(os.fsencode(self.folder), ctypes.byref(options), None, None)
+            self._library.edgesdk_open_with(os.fsencode(self.folder), ctypes.byref(options), _IDLE_HOOK, None)
         )
         if not self._handle:
             raise self._error()
-        weakref.finalize(self, library.edgesdk_close, self._handle)
-        self._invoke = library.edgesdk_invoke
-        self._inputs = [self._view(binding) for binding in self.manifest["inputs"]]
-        self._outputs = [self._view(binding) for binding in self.manifest["outputs"]]
+        self._release = weakref.finalize(self, self._library.edgesdk_close, self._handle)
+        # At exit, a daemon thread may still be running the model.
+        self._release.atexit = False
+        self._run_steps = self._library.edgesdk_run_steps
+        self._lock = threading.RLock()
+        self._step_count = len(self.manifest["steps"])
+        self._python = _PythonSteps(self.folder, self.manifest, self._spaces)
+        self._inputs = [(view, view.shape, view.dtype) for view in self._views("inputs")]
+        self._outputs = self._views("outputs")
+        self._pieces: list[tuple[int, Json, int, Array]] | None = None
 
     def run(self, *inputs: Array) -> list[Array]:
         """Runs one frame: one array for each input, and one back for each output."""
-        for view, array in zip(self._inputs, inputs, strict=True):
-            if array.shape != view.shape or array.dtype != view.dtype:
-                raise ValueError(f"expected {view.dtype}{list(view.shape)}, got {array.dtype}{list(array.shape)}")
-            view[...] = array
-        if self._invoke(self._handle):
-            raise self._error()
-        return [view.copy() for view in self._outputs]
+        with self._lock:
+            self._fill(inputs)
+            self._advance(0, self._step_count)
+            return [view.copy() for view in self._outputs]
+
+    def invoke(self) -> None:
+        """Runs on whatever the arena holds, without `run`'s copies. Only for timing: a run uses up its inputs."""
+        with self._lock:
+            self._advance(0, self._step_count)
 
     def reset(self) -> None:
         """Clears recurrent state."""
-        self._library.edgesdk_reset(self._handle)
+        with self._lock:
+            if self._handle:
+                self._library.edgesdk_reset(self._handle)
+                self._python.run(_RESET)
 
-    def observe(self, observer: Callable[[int], None], *inputs: Array) -> list[Array]:
-        """As `run`, calling `observer` with each step's number once that step has run."""
-        hook = _Hook(lambda _, step: observer(step) or 0)
-        self._library.edgesdk_observe(self._handle, hook, None)
-        try:
-            return self.run(*inputs)
-        finally:
-            self._library.edgesdk_observe(self._handle, None, None)
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+            self._handle.value = None
 
-    def trace(self, *inputs: Array) -> dict[str, Array]:
-        """Runs one frame, and returns what every layer wrote, by tensor name."""
-        tensors, found = self.manifest["tensors"], dict[str, Array]()
+    def __enter__(self) -> Model:
+        return self
 
-        def collect(step: int) -> None:
-            for piece in self.manifest["steps"][step]["pieces"]:
-                tensor = tensors[piece["tensor"]]
-                if piece["start"] == 0:
-                    found[tensor["name"]] = np.empty(tensor["shape"], tensor["dtype"])
-                whole = found[tensor["name"]].reshape(-1).view(np.uint8)
-                whole[piece["start"] : piece["start"] + piece["size"]] = self._bytes(piece["address"], piece["size"])
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
-        self.observe(collect, *inputs)
+    def outputs(self) -> list[Array]:
+        """The outputs as the last frame left them."""
+        return [view.copy() for view in self._outputs]
+
+    def states(self) -> list[Array]:
+        return [view.copy() for view in self._views("states")]
+
+    def trace(self, *inputs: Array, substitutes: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """Runs one frame, and returns what every layer wrote, by tensor name.
+
+        Once a tensor in `substitutes` is recorded it is replaced, so that later layers go on from the substitute.
+        """
+        found: dict[str, Array] = {}
+
+        def record(tensor: Json, start: int, values: Array) -> None:
+            name = tensor["name"]
+            if start == 0:
+                found[name] = np.empty(tensor["shape"], tensor["dtype"])
+            found[name].reshape(-1)[start : start + values.size] = values
+            if substitutes and name in substitutes:
+                values[...] = substitutes[name].reshape(-1)[start : start + values.size]
+
+        with self._lock:
+            self._fill(inputs)
+            self._follow(record, None)
         return found
 
-    def _bytes(self, address: list[int], size: int) -> Array:
-        start = self._library.edgesdk_space_data(self._handle, address[0]) + address[1]
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(start), np.uint8)
+    def observe(
+        self, inputs: Sequence[Array], visit: Callable[[str, Array], None], only: Collection[str] | None = None
+    ) -> list[Array]:
+        """As `run`, showing `visit` each input and layer output in place. What it changes, later layers read."""
 
-    def _view(self, binding: dict[str, Any]) -> Array:
-        tensor = self.manifest["tensors"][binding["tensor"]]
-        dtype = np.dtype(tensor["dtype"])
-        size = int(np.prod(tensor["shape"])) * dtype.itemsize
-        return self._bytes(binding["address"], size).view(dtype).reshape(tensor["shape"])
+        def show(tensor: Json, start: int, values: Array) -> None:
+            if values.size < math.prod(tensor["shape"]):
+                raise ModelError(f"{tensor['name']} is computed in stripes, so it is never whole; use trace")
+            visit(tensor["name"], values.reshape(tensor["shape"]))
 
-    def _error(self) -> RuntimeError:
-        return RuntimeError(self._library.edgesdk_last_error().decode(errors="replace"))
+        with self._lock:
+            self._fill(inputs)
+            for tensor, (view, _, _) in zip(self.tensors("inputs"), self._inputs):
+                if only is None or tensor["name"] in only:
+                    visit(tensor["name"], view)
+            self._follow(show, only)
+            return self.outputs()
+
+    def step_seconds(self, *inputs: Array) -> list[float]:
+        """Runs one frame, and returns how long each of the manifest's steps took."""
+        with self._lock:
+            self._fill(inputs)
+            ticks = [time.perf_counter()]
+            for index in range(self._step_count):
+                self._advance(index, index + 1)
+                ticks.append(time.perf_counter())
+        return [after - before for before, after in zip(ticks, ticks[1:])]
+
+    def tensors(self, role: str) -> list[Json]:
+        """The name, dtype, shape, scale and zero_point of each of the "inputs", "outputs" or "states"."""
+        return [self.manifest["tensors"][binding["tensor"]] for binding in self.manifest[role]]
+
+    def _fill(self, inputs: Sequence[Array]) -> None:
+        if len(inputs) != len(self._inputs):
+            expected = ", ".join(f"{t['name']}: {t['dtype']}{t['shape']}" for t in self.tensors("inputs"))
+            raise ValueError(f"expected one array for each input ({expected}), but got {len(inputs)}")
+        for index, (view, shape, dtype) in enumerate(self._inputs):
+            array = inputs[index]
+            if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
+                array = _fitting(array, self.tensors("inputs")[index])
+            view[...] = array
+
+    def _advance(self, begin: int, end: int) -> None:
+        """Runs steps `begin` up to `end`."""
+        for index in self._python.steps:
+            if begin <= index < end:
+                if self._run_steps(self._handle, begin, index):
+                    raise self._error()
+                self._python.run(index)
+                begin = index + 1
+        if self._run_steps(self._handle, begin, end):
+            raise self._error()
+
+    def _follow(self, visit: Callable[[Json, int, Array], None], only: Collection[str] | None) -> None:
+        """Runs a frame, showing `visit` each run of values as it is completed, with its start in its tensor."""
+        if self._pieces is None:
+            self._pieces = []
+            for index, step in enumerate(self.manifest["steps"]):
+                for piece in step["pieces"]:
+                    tensor = self.manifest["tensors"][piece["tensor"]]
+                    width = np.dtype(tensor["dtype"]).itemsize
+                    values = _view(self._spaces, piece["address"], tensor["dtype"], [piece["size"] // width])
+                    self._pieces.append((index + 1, tensor, piece["start"] // width, values))
+        done = 0
+        for steps, tensor, start, values in self._pieces:
+            if only is None or tensor["name"] in only:
+                self._advance(done, steps)
+                done = steps
+                visit(tensor, start, values)
+        self._advance(done, self._step_count)
+
+    def _views(self, role: str) -> list[Array]:
+        pairs = zip(self.manifest[role], self.tensors(role))
+        return [_view(self._spaces, binding["address"], tensor["dtype"], tensor["shape"]) for binding, tensor in pairs]
+
+    def _error(self) -> ModelError:
+        return ModelError(self._library.edgesdk_last_error().decode(errors="replace"))
+
+
+class _PythonSteps:
+    """Each step ships a file whose `prepare(settings)` returns `step(inputs, outputs)`, with a `reset` if it needs one."""
+
+    def __init__(self, folder: Path, manifest: Json, spaces: list[Array]) -> None:
+        self.steps: dict[int, tuple[str, Any, list[Array], list[Array]]] = {}
+        if manifest["needs_python"] and manifest["weight_bytes"]:
+            spaces = [*spaces, np.memmap(folder / "weights.bin", mode="r")]  # the weights are space -1
+        for index, step in enumerate(manifest["steps"]):
+            if step["kind"] != "python":
+                continue
+            name, settings = manifest["layers"][step["layer"]]["name"], step["python"]["settings"]
+            inputs, outputs = (
+                [_view(spaces, tensor["address"], tensor["dtype"], tensor["shape"]) for tensor in step["python"][role]]
+                for role in ("inputs", "outputs")
+            )
+            for view in inputs:
+                view.flags.writeable = False
+            path = folder / settings["file"]
+            scope: Json = {"__name__": path.stem, "__file__": str(path)}
+            try:
+                exec(compile(path.read_bytes(), path, "exec"), scope)
+                self.steps[index] = name, scope["prepare"](settings), inputs, outputs
+            except Exception as error:
+                raise ModelError(f"layer '{name}' cannot start: {type(error).__name__}: {error}") from error
+
+    def run(self, index: int) -> None:
+        """Runs a step, or resets them all."""
+        for name, step, inputs, outputs in self.steps.values() if index == _RESET else [self.steps[index]]:
+            try:
+                if index != _RESET:
+                    step(inputs, outputs)
+                elif hasattr(step, "reset"):
+                    step.reset()
+            except Exception as error:
+                raise ModelError(f"layer '{name}' failed: {type(error).__name__}: {error}") from error
+
+
+def _load(folder: Path, verify: bool = True) -> tuple[Json, ctypes.CDLL]:
+    """A release's manifest and library. Its files are checked first, since loading a damaged library can crash."""
+    try:
+        listed = folder / "checksums.txt"
+        for line in listed.read_text(encoding="utf-8").splitlines() if verify and listed.exists() else ():
+            digest, _, name = line.split(maxsplit=2)
+            if hashlib.sha256((folder / name).read_bytes()).hexdigest() != digest:
+                raise ModelError(f"{folder / name} is damaged; deploy again")
+        manifest: Json = json.loads((folder / "manifest.json").read_bytes())
+    except OSError as error:
+        raise ModelError(f"{folder} is not a whole edgesdk release: {error.filename}: {error.strerror}") from error
+    except ValueError as error:
+        raise ModelError(f"the manifest or the checksums in {folder} are damaged; deploy again") from error
+    if manifest.get("format") != FORMAT:
+        raise ModelError(f"the model has format {manifest.get('format')}, and this file reads format {FORMAT}")
+    try:
+        library = ctypes.CDLL(str(folder / "libedgesdk.so"))
+    except OSError as error:
+        raise ModelError(f"cannot load code for {manifest['cpu']} on this {platform.machine()}: {error}") from error
+    library.edgesdk_open_with.restype = library.edgesdk_space_data.restype = ctypes.c_void_p
+    library.edgesdk_last_error.restype = ctypes.c_char_p
+    return manifest, library
+
+
+def _allocate(spaces: list[Json], given: Mapping[str, Array]) -> list[Array]:
+    names = [space["name"] for space in spaces]
+    for name, memory in given.items():
+        if name not in names:
+            raise ValueError(f"the model has no memory space '{name}'; it has {', '.join(names)}")
+        if memory.dtype != np.uint8 or memory.ndim != 1 or not memory.flags.carray:
+            raise ValueError(f"the memory for space '{name}' must be a flat, contiguous, writable uint8 array")
+    return [given[space["name"]] if space["name"] in given else aligned_bytes(space["size"]) for space in spaces]
+
+
+def aligned_bytes(size: int) -> Array:
+    """Memory that can serve as a space."""
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][: max(size, 1)]
+
+
+def _view(spaces: list[Array], address: Sequence[int], dtype: str, shape: Sequence[int]) -> Array:
+    return np.ndarray(shape, dtype, spaces[address[0]], address[1])
+
+
+def _fitting(value: Any, tensor: Json) -> Array:
+    """`value` as an array, if it has the tensor's type and shape. Nothing is cast or broadcast."""
+    array = np.asarray(value)
+    if array.dtype.name != tensor["dtype"] or list(array.shape) != tensor["shape"]:
+        wanted, got = f"{tensor['dtype']}{tensor['shape']}", f"{array.dtype}{list(array.shape)}"
+        raise ValueError(f"input '{tensor['name']}' must be {wanted}, not {got}")
+    return array
+
+
+class Interpreter:
+    """tflite_runtime's Interpreter for a compiled model. `model_path` is its release folder, or a file in it.
+
+    Only inputs and outputs can be read or set. Options that choose between TFLite's kernels have no effect.
+    """
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | None = None,
+        model_content: bytes | None = None,
+        experimental_delegates: Sequence[Any] | None = None,
+        num_threads: int | None = None,
+        **experimental_options: Any,
+    ) -> None:
+        if model_path is None or model_content is not None or experimental_delegates:
+            raise ValueError("give model_path, the folder of an edgesdk release, and no model_content or delegates")
+        path = Path(model_path)
+        if path.suffix in (".tflite", ".edge") and not path.is_dir():
+            raise ValueError(f"{path} is not an edgesdk release: give its folder, such as ~/edgesdk/NAME/current")
+        self._model = Model(path.parent if path.is_file() else path.expanduser(), max(num_threads or 1, 1))
+        manifest = self._model.manifest
+        self._tensors: list[Json] = manifest["tensors"]
+        self._indices = {role: [binding["tensor"] for binding in manifest[role]] for role in ("inputs", "outputs")}
+        # A run reuses its inputs' memory, but tflite_runtime's inputs stay set.
+        self._values = {
+            index: np.zeros(self._tensors[index]["shape"], self._tensors[index]["dtype"])
+            for index in (*self._indices["inputs"], *self._indices["outputs"])
+        }
+
+    def allocate_tensors(self) -> None:
+        """Memory is set aside when the model is opened, so there is nothing to do."""
+
+    def get_input_details(self) -> list[Json]:
+        return [self._details(index) for index in self._indices["inputs"]]
+
+    def get_output_details(self) -> list[Json]:
+        return [self._details(index) for index in self._indices["outputs"]]
+
+    def get_tensor_details(self) -> list[Json]:
+        return [self._details(index) for index in sorted(self._values)]
+
+    def resize_tensor_input(self, input_index: int, tensor_size: Sequence[int], strict: bool = False) -> None:
+        shape = list(self._value(input_index).shape)
+        if list(tensor_size) != shape:
+            raise ValueError(f"the model was compiled for shape {shape}; set input_shapes and compile it again")
+
+    def set_tensor(self, tensor_index: int, value: Any) -> None:
+        self._value(tensor_index)[...] = _fitting(value, self._tensors[tensor_index])
+
+    def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
+        return self._value(tensor_index).copy()
+
+    def tensor(self, tensor_index: int) -> Callable[[], Array]:
+        """A function that returns the tensor itself, to read or fill without a copy."""
+        return self._value(tensor_index).view
+
+    def invoke(self) -> None:
+        outputs = self._model.run(*(self._values[index] for index in self._indices["inputs"]))
+        for index, output in zip(self._indices["outputs"], outputs):
+            self._values[index][...] = output
+
+    def reset_all_variables(self) -> None:
+        self._model.reset()
+
+    def get_signature_list(self) -> dict[str, dict[str, list[str]]]:
+        signatures = self._model.manifest["signatures"]
+        return {key: {role: sorted(names) for role, names in roles.items()} for key, roles in signatures.items()}
+
+    def get_signature_runner(self, signature_key: str | None = None) -> SignatureRunner:
+        signatures = self._model.manifest["signatures"]
+        if signature_key is None and len(signatures) == 1:
+            (signature_key,) = signatures
+        if signature_key not in signatures:
+            raise ValueError(f"signature_key must be one of {list(signatures)}, not {signature_key!r}")
+        inputs, outputs = (
+            {name: self._details(self._indices[role][place]) for name, place in signatures[signature_key][role].items()}
+            for role in ("inputs", "outputs")
+        )
+        return SignatureRunner(self, inputs, outputs)
+
+    def _value(self, index: int) -> Array:
+        if index not in self._values:
+            raise ValueError(f"tensor {index} is no input or output; those are {sorted(self._values)}")
+        return self._values[index]
+
+    def _details(self, index: int) -> Json:
+        tensor = self._tensors[index]
+        scales, zero_points = tensor["scale"], tensor["zero_point"]
+        return {
+            "name": tensor["name"],
+            "index": index,
+            "shape": np.array(tensor["shape"], np.int32),
+            "shape_signature": np.array(tensor["shape"], np.int32),
+            "dtype": np.dtype(tensor["dtype"]).type,
+            "quantization": (scales[0], zero_points[0]) if len(scales) == 1 else (0.0, 0),
+            "quantization_parameters": {
+                "scales": np.array(scales, np.float32),
+                "zero_points": np.array(zero_points, np.int32),
+                "quantized_dimension": len(tensor["shape"]) - 1 if len(scales) > 1 else 0,
+            },
+            "sparsity_parameters": {},
+        }
+
+
+class SignatureRunner:
+    """Runs a model on inputs given by name, and returns its outputs by name."""
+
+    def __init__(self, interpreter: Interpreter, inputs: dict[str, Json], outputs: dict[str, Json]) -> None:
+        self._interpreter, self._inputs, self._outputs = interpreter, inputs, outputs
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Array]:
+        if inputs.keys() != self._inputs.keys():
+            raise ValueError(f"expected the inputs {sorted(self._inputs)}, but got {sorted(inputs)}")
+        for name, value in inputs.items():
+            self._interpreter.set_tensor(self._inputs[name]["index"], value)
+        self._interpreter.invoke()
+        return {name: self._interpreter.get_tensor(details["index"]) for name, details in self._outputs.items()}
+
+    def get_input_details(self) -> dict[str, Json]:
+        return dict(self._inputs)
+
+    def get_output_details(self) -> dict[str, Json]:
+        return dict(self._outputs)
+
+
+def main(arguments: Sequence[str]) -> int:
+    """The runner's command line, with this file running the Python steps. The release is this file's folder."""
+    import signal
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler would wait for the runner to return
+    script = Path(__file__).resolve()
+    try:
+        manifest, library = _load(script.parent, verify="--unchecked" not in arguments)
+    except ModelError as error:
+        print(f"runner: {error}", file=sys.stderr)
+        return 1
+    handle = ctypes.c_void_p()
+    prepared: list[_PythonSteps] = []
+
+    def space(index: int, size: int) -> Array:
+        return np.frombuffer((ctypes.c_uint8 * size).from_address(library.edgesdk_space_data(handle, index)), np.uint8)
+
+    def hook(user: int, step: int) -> int:
+        try:
+            if not prepared:
+                spaces = [space(index, record["size"]) for index, record in enumerate(manifest["spaces"])]
+                prepared.append(_PythonSteps(script.parent, manifest, spaces))
+            prepared[0].run(step)
+        except BaseException as error:  # nothing may escape into C, which would take the step as done
+            print(f"runner: {error}", file=sys.stderr)
+            return 1
+        finally:
+            sys.stdout.flush()
+        return 0
+
+    words = [os.fsencode(word) for word in (script, *arguments)]
+    argv = (ctypes.c_char_p * (len(words) + 1))(*words)
+    return int(library.edgesdk_main(len(words), argv, _Hook(hook), ctypes.byref(handle)))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

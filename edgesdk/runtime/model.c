@@ -15,8 +15,6 @@
 #include "program.h"
 #include "threads.h"
 
-#define MAX_SPACES 16
-
 typedef struct {
     edgesdk_pace pace;
     void *instance;
@@ -27,19 +25,19 @@ struct edgesdk_model {
     const edgesdk_program *program;
     void *library;
     uint8_t *weights;
-    uint8_t *spaces[MAX_SPACES], *owned_spaces[MAX_SPACES];
+    uint8_t *spaces[EDGESDK_MAX_SPACES], *owned_spaces[EDGESDK_MAX_SPACES];
     int threads;
     edgesdk_team *team;
     edgesdk_context *contexts;
     step_state *steps;
     edgesdk_hook python, observer;
     void *python_user, *observer_user;
-    int current_step;
+    int current_step, end_step, is_sharing;
 };
 
 static _Thread_local char last_error[PATH_MAX + 512];
 
-const char *edgesdk_last_error(void) { return last_error; }
+__attribute__((weak)) const char *edgesdk_last_error(void) { return last_error; }
 
 __attribute__((format(printf, 1, 2))) static int fail(const char *format, ...) {
     va_list arguments;
@@ -101,21 +99,45 @@ static int run_part(void *job, int thread, int part, int parts) {
 
 static int most_parts(const edgesdk_step *step) {
     const edgesdk_call *call = step->call;
-    if (call->split_axis < 0) return 1;
     if (call->split_axis == call->row_axis) return (int)((step->end - step->begin) / call->granule);
     return call->layouts[call->argument_count - 1].dimensions[call->split_axis].extent / call->granule;
 }
 
+static int share(edgesdk_model *model, edgesdk_task task, void *job, int parts) {
+    model->is_sharing = 1;
+    int result = edgesdk_team_share(model->team, task, job, parts, &model->steps[model->current_step].pace);
+    model->is_sharing = 0;
+    return result;
+}
+
+typedef struct {
+    edgesdk_context *owner;
+    edgesdk_share_task task;
+    void *job;
+} kernel_job;
+
+static int run_kernel_job(void *argument, int thread, int part, int parts) {
+    kernel_job *shared = argument;
+    edgesdk_context *mine = &shared->owner->model->contexts[thread];
+    if (thread) mine->instance = shared->owner->instance;
+    return shared->task(shared->job, mine, part, parts);
+}
+
+static int share_for_kernel(edgesdk_context *self, edgesdk_share_task task, void *job, int parts) {
+    edgesdk_model *model = self->model;
+    if (model->is_sharing || !model->steps[model->current_step].opened) return task(job, self, 0, 1);
+    return share(model, run_kernel_job, &(kernel_job){self, task, job}, parts);
+}
+
 static int run_frame(void *argument) {
     edgesdk_model *model = argument;
-    for (int index = 0; index < model->program->step_count; index++) {
+    for (int index = model->current_step; index < model->end_step; index++) {
         const edgesdk_step *step = &model->program->steps[index];
         int result = 0;
         model->current_step = index;
         if (step->kind == EDGESDK_STEP_KERNEL)
-            result = model->threads == 1 ? run_part(model, 0, 0, 1)
-                                         : edgesdk_team_share(model->team, run_part, model, most_parts(step),
-                                                              &model->steps[index].pace);
+            result = model->threads == 1 || step->call->split_axis < 0 ? run_part(model, 0, 0, 1)
+                                                                       : share(model, run_part, model, most_parts(step));
         else if (step->kind == EDGESDK_STEP_MOVE)
             memmove(at(model, step->arguments[1]), at(model, step->arguments[0]), (size_t)step->end);
         else if (step->kind == EDGESDK_STEP_PYTHON)
@@ -138,7 +160,10 @@ static int fail_in_step(edgesdk_model *model, int code) {
     return -1;
 }
 
-int edgesdk_invoke(edgesdk_model *model) {
+int edgesdk_run_steps(edgesdk_model *model, int begin, int end) {
+    if (!model) return fail("the model is not open");
+    model->current_step = begin;
+    model->end_step = end;
     int result = edgesdk_team_run(model->team, run_frame, model);
     return result ? fail_in_step(model, result) : 0;
 }
@@ -147,17 +172,22 @@ int edgesdk_run(edgesdk_model *model, const void *const *inputs, void *const *ou
     const edgesdk_program *program = model->program;
     for (int i = 0; i < program->input_count; i++)
         memcpy(at(model, program->inputs[i].address), inputs[i], edgesdk_input(model, i)->bytes);
-    if (edgesdk_invoke(model)) return -1;
+    if (edgesdk_run_steps(model, 0, program->step_count)) return -1;
     for (int i = 0; i < program->output_count; i++)
         memcpy(outputs[i], at(model, program->outputs[i].address), edgesdk_output(model, i)->bytes);
     return 0;
 }
 
-void edgesdk_reset(edgesdk_model *model) {
+static void reset_state(edgesdk_model *model) {
     for (int i = 0; i < model->program->state_count; i++) {
         const edgesdk_state *state = &model->program->states[i];
         memcpy(at(model, state->address), at(model, state->initial), state->size);
     }
+}
+
+void edgesdk_reset(edgesdk_model *model) {
+    reset_state(model);
+    if (model->python) model->python(model->python_user, EDGESDK_RESET);
 }
 
 static int load_program(edgesdk_model *model, const char *folder) {
@@ -197,18 +227,36 @@ static void *allocate(size_t size) {
     return posix_memalign(&block, EDGESDK_ALIGNMENT, size ? size : 1) ? NULL : memset(block, 0, size);
 }
 
-static int allocate_memory(edgesdk_model *model, void *const *given) {
+static int adopt_space(edgesdk_model *model, const edgesdk_space *given) {
+    for (int i = 0; i < model->program->space_count; i++) {
+        const edgesdk_space *needed = &model->program->spaces[i];
+        if (strncmp(needed->name, given->name, sizeof given->name)) continue;
+        if (given->data && given->size < needed->size)
+            return fail("the space '%s' needs %zu bytes, not %zu", needed->name, needed->size, given->size);
+        if ((uintptr_t)given->data % EDGESDK_ALIGNMENT)
+            return fail("the space '%s' must be aligned to %d bytes", needed->name, EDGESDK_ALIGNMENT);
+        model->spaces[i] = given->data;
+        return 0;
+    }
+    return fail("the model has no space '%.32s'", given->name);
+}
+
+static int allocate_memory(edgesdk_model *model, const edgesdk_options *options) {
     const edgesdk_program *program = model->program;
     model->steps = allocate((size_t)program->step_count * sizeof *model->steps);
     model->contexts = allocate((size_t)model->threads * sizeof *model->contexts);
     if (!model->steps || !model->contexts) return fail("out of memory");
+    for (int i = 0; i < options->space_count; i++)
+        if (adopt_space(model, &options->spaces[i])) return -1;
     for (int i = 0; i < program->space_count; i++) {
-        model->spaces[i] = given && given[i] ? given[i] : (model->owned_spaces[i] = allocate(program->spaces[i].size));
+        if (!model->spaces[i]) model->spaces[i] = model->owned_spaces[i] = allocate(program->spaces[i].size);
         if (!model->spaces[i]) return fail("out of memory");
     }
     for (edgesdk_context *context = model->contexts; context < model->contexts + model->threads; context++) {
         context->scratch_bytes = program->scratch_bytes;
         context->threads = model->threads;
+        context->share = share_for_kernel;
+        context->model = model;
         if (!(context->scratch = allocate(program->scratch_bytes))) return fail("out of memory");
     }
     return 0;
@@ -236,11 +284,11 @@ static int prepare(edgesdk_model *model, const char *folder, edgesdk_options opt
     if (options.threads < 1 || options.threads > EDGESDK_MAX_THREADS)
         return fail("threads must be from 1 to %d, not %d", EDGESDK_MAX_THREADS, options.threads);
     model->threads = options.threads;
-    if (load_program(model, resolved) || map_weights(model, resolved) || allocate_memory(model, options.spaces))
+    if (load_program(model, resolved) || map_weights(model, resolved) || allocate_memory(model, &options))
         return -1;
     if (!(model->team = edgesdk_team_start(&options)))
         return fail("cannot start threads with these cores and this priority: %s", strerror(errno));
-    edgesdk_reset(model);
+    reset_state(model);
     return open_steps(model);
 }
 
@@ -266,7 +314,7 @@ void edgesdk_close(edgesdk_model *model) {
         if (model->steps[index].opened && call->kernel->close) call->kernel->close(model->steps[index].instance);
     }
     for (int i = 0; model->contexts && i < model->threads; i++) free(model->contexts[i].scratch);
-    for (int i = 0; i < MAX_SPACES; i++) free(model->owned_spaces[i]);
+    for (int i = 0; i < EDGESDK_MAX_SPACES; i++) free(model->owned_spaces[i]);
     if (model->weights) munmap(model->weights, model->program->weight_bytes);
     if (model->library) dlclose(model->library);
     free(model->contexts);

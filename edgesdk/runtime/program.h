@@ -5,7 +5,6 @@
 #include "edgesdk.h"
 
 #define EDGESDK_FORMAT 1
-#define EDGESDK_ALIGNMENT 64
 #define EDGESDK_WEIGHTS (-1) /* the space that is the mapped weights.bin */
 #define EDGESDK_MAX_ARGUMENTS 128
 #define EDGESDK_MAX_RANK 16
@@ -29,8 +28,13 @@ typedef struct {
     void *padding;
 } edgesdk_buffer;
 
+typedef struct edgesdk_context edgesdk_context;
+
+/* Does one of `parts` shares of a job, with the context of the thread that it runs on. Returns 0 on success. */
+typedef int (*edgesdk_share_task)(void *job, edgesdk_context *mine, int part, int parts);
+
 /* What a kernel gets besides its buffers; Halide's user_context. There is one for each thread. */
-typedef struct {
+struct edgesdk_context {
     uint8_t *scratch;
     size_t scratch_bytes;
     int threads;
@@ -40,7 +44,10 @@ typedef struct {
     struct {
         uint8_t *begin, *end;
     } blocks[EDGESDK_MAX_BLOCKS];
-} edgesdk_context;
+    /* Does a job on the model's threads, in at most `most_parts` parts; in one, if they are already sharing a job. */
+    int (*share)(edgesdk_context *self, edgesdk_share_task task, void *job, int most_parts);
+    edgesdk_model *model;
+};
 
 /* arguments[0] points to a pointer to the context; the rest point to buffers, inputs first. 0 means success. */
 typedef struct {
@@ -98,16 +105,11 @@ typedef struct {
 } edgesdk_state;
 
 typedef struct {
-    const char *name;
-    size_t size;
-    int persistent;
-} edgesdk_space;
-
-typedef struct {
     int32_t format;
     const char *cpu;
     const char *cpu_needs; /* words of /proc/cpuinfo, separated by spaces */
     size_t weight_bytes, scratch_bytes;
+    uint32_t weight_crc;
     int32_t space_count, tensor_count, input_count, output_count, state_count, layer_count, step_count;
     const edgesdk_space *spaces;
     const edgesdk_tensor *tensors;
@@ -120,7 +122,9 @@ typedef struct {
 /* Hooks return 0 to go on. */
 typedef int (*edgesdk_hook)(void *user, int step);
 
-/* As edgesdk_open, with a hook that runs Python steps. Without one, a model that has any is refused. */
+#define EDGESDK_RESET (-1) /* the step that edgesdk_reset asks a Python hook for */
+
+/* As edgesdk_open, but leaves checksums to the caller. Without a hook to run them, Python steps are refused. */
 edgesdk_model *edgesdk_open_with(const char *folder, const edgesdk_options *options, edgesdk_hook python, void *user);
 
 /* Calls `observer` after every step of later runs. It may read and change the step's pieces. NULL stops that. */
@@ -129,7 +133,7 @@ void edgesdk_observe(edgesdk_model *model, edgesdk_hook observer, void *user);
 const edgesdk_program *edgesdk_program_of(const edgesdk_model *model);
 uint8_t *edgesdk_space_data(const edgesdk_model *model, int space);
 
-/* edgesdk_run without its copies: the inputs are already at their addresses, and the outputs stay at theirs. */
-int edgesdk_invoke(edgesdk_model *model);
+/* Runs steps `begin` up to `end` of a frame. Inputs are already at their addresses, and outputs stay at theirs. */
+int edgesdk_run_steps(edgesdk_model *model, int begin, int end);
 
 #endif
