@@ -89,7 +89,7 @@ def pointwise(cpu: Cpu, *ports: Input | Output, multiply: Multiply, tile: Tile, 
         return source[k, first_pixel(a, s) + x] if staged is None else staged[k, x, a, s]
 
     which = channels.begin // tile.channels + block
-    sums = tile_sums(multiply, tile, read, weights, bias.__getitem__, [a, s])
+    sums = tile_sums(cpu, multiply, tile, read, weights, bias.__getitem__, [a, s])
     channel = tile.first_channel(which, result.shape[1]) + lane
     x, total = first_pixel(across, strip) + pixel, sums[lane, pixel, which, across, strip]
     result[channel, x] = epilogue.finish(total, tables, result, which * tile.channels + lane, channel, x)
@@ -154,8 +154,8 @@ def windowed(
     nest, (lane, pixel, across, row, block, strip, image) = loops(
         stored, tile.pixels, ceil_div(width, tile.pixels), band, channels.count(tile.channels), rows.count(band), images
     )
-    y = rows.begin + strip * band + row
-    nest.where(y < rows.end)
+    nest.where(rows.begin + strip * band + row < rows.end)
+    y = rows.start(strip * band + row, 1)
     a, r, s, n = hl.Var("across"), hl.Var("row"), hl.Var("strip"), hl.Var("image")
 
     def first_column(across: Index) -> hl.Expr:
@@ -187,7 +187,7 @@ def windowed(
         return staged[column * inputs + group + k, r * window.stride[0] + run // runs_a_row * window.dilation[0], s, n]
 
     which = channels.begin // tile.channels + block
-    sums = tile_sums(multiply, tile, read, weights, bias.__getitem__, [a, r, s, n])
+    sums = tile_sums(cpu, multiply, tile, read, weights, bias.__getitem__, [a, r, s, n])
     channel = tile.first_channel(which, outputs) + lane
     x, total = first_column(across) + pixel, sums[lane, pixel, which, across, row, strip, image]
     at = (image * height + y) * width + x

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import halide as hl
 import numpy as np
 
+from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph.tensor import Array
 from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, loops
 from edgesdk.kernels.conv.products import Multiply, schedule_step
@@ -32,6 +33,7 @@ def pack(filters: Array, tile: Tile, multiply: Multiply, pixels: int) -> Array:
 
 
 def tile_sums(
+    cpu: Cpu,
     multiply: Multiply,
     tile: Tile,
     read: Callable[[Index, Index, Index], hl.Expr],
@@ -40,22 +42,33 @@ def tile_sums(
     outer: Sequence[hl.Var],
 ) -> hl.Func:
     """sums[lane, pixel, BLOCK, *outer], from `start(table column)` on. `read(k, run, pixel)` is input k of a run."""
-    sums, c, x = hl.Func("sums"), hl.Var("c"), hl.Var("x")
+    sums, k, c, x = hl.Func("sums"), hl.Var("k"), hl.Var("c"), hl.Var("x")
     _, runs, steps, _ = weights.shape
-    _, (term, step, run) = loops(multiply.reduced, steps, runs)
-    half = multiply.reduced * tile.channels
+    # Arm multiplies by one lane of a register, so there one load serves several steps.
+    most = 16 // (multiply.group * multiply.staged_bytes) if cpu.arch == "aarch64" else 1
+    depth = next(count for count in (4, 3, 2, 1) if count <= most and steps % count == 0)
+    _, (term, turn, load, run) = loops(multiply.reduced, depth, steps // depth, runs)
+    half, index = multiply.reduced * tile.channels, [c, x, BLOCK, *outer]
+    held, which, where = hl.Func("held"), hl.Var("load"), hl.Var("run")
+    held[[k, x, which, where, BLOCK, *outer]] = read(which * depth * multiply.group + k, where, x)
+
+    def source(at: Index) -> hl.Expr:
+        return held[[turn * multiply.group + at, x, load, run, BLOCK, *outer]]
 
     def weight(at: Index) -> hl.Expr:
-        return weights[at // multiply.reduced * half + c * multiply.reduced + at % multiply.reduced, step, run, BLOCK]
+        place = at // multiply.reduced * half + c * multiply.reduced + at % multiply.reduced
+        return weights[place, load * depth + turn, run, BLOCK]
 
-    index = [c, x, BLOCK, *outer]
     sums[index] = start(BLOCK * tile.channels + c)
-    sums[index] += multiply.term(lambda at: read(step * multiply.group + at, run, x), weight, term)
+    sums[index] += multiply.term(source, weight, term)
     sums.store_in(REGISTERS).bound_extent(c, tile.channels).vectorize(c).unroll(x)
-    update = sums.update().reorder(term, c, x, step, run).vectorize(c).unroll(x).never_partition_all()
+    update = sums.update().reorder(term, c, x, turn, load, run).never_partition_all()
+    update.vectorize(c).unroll(x).unroll(turn)
     schedule_step(update, multiply, term)
     if steps <= 4:
-        update.unroll(step)
+        update.unroll(load)
+    if depth > 1:
+        held.store_in(REGISTERS).compute_at(sums, load).vectorize(k).unroll(x)
     return sums
 
 

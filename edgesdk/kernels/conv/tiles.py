@@ -30,21 +30,31 @@ class Tile:
 
 def choose_tile(cpu: Cpu, multiply: Multiply, pixels: int, channels: int, *, whole_blocks: bool = False) -> Tile:
     """The tile that covers a run of pixels by channels in the fewest cycles. `whole_blocks` forbids overlap."""
-    # Without an accumulating multiply, the product needs a register too.
-    spare = 1 if cpu.multiply == "vpdpbusd" or multiply.name in ("sdot", "smlal") else 2
+    is_arm = cpu.arch == "aarch64"
 
     def fits(across: int, vectors: int) -> bool:
         block = vectors * cpu.lanes
         if (block > channels and vectors > 1) or (whole_blocks and channels % block):
             return False
-        held_weights = vectors if across > 1 else 1
-        return across * vectors + held_weights + spare <= cpu.registers
+        # Arm holds each pixel's inputs in a register, where x86 broadcasts them one at a time.
+        inputs, weights = across if is_arm else 1, vectors if across > 1 else 1
+        products = {"sadalp": 7, "pmaddwd": cpu.multiply == "pmaddwd", "float": 1}.get(multiply.name, 0)
+        return across * vectors + inputs + weights + products + is_arm <= cpu.registers
 
     def cycles(shape: tuple[int, int]) -> float:
         across, vectors = shape
-        products, loads = across * vectors, across + vectors
-        # Two multiplies a cycle, whose results take four; loads and the loop itself are not quite free.
-        step = max(products / 2, 4, loads / 2) + 0.12 * loads + 0.3
+        products = across * vectors
+        if is_arm:
+            # The in-order cores stall for each load of weights, and work on pairs of vectors.
+            step = (
+                max(products, 8)
+                + (0.9 if multiply.name == "sadalp" else 0.4) * across
+                + 1.2 * (vectors + vectors % 2 / 2)
+                + 0.7
+            )
+        else:
+            # Two multiplies a cycle, whose results take four; loads and the loop itself are not quite free.
+            step = max(products / 2, 4, (across + vectors) / 2) + 0.12 * (across + vectors) + 0.3
         return ceil_div(pixels, across) * ceil_div(channels, vectors * cpu.lanes) * step
 
     shapes = [(across, vectors) for across in range(1, min(pixels, 14) + 1) for vectors in range(1, 9)]

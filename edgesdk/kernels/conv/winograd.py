@@ -178,7 +178,7 @@ def winograd(
     def read(k: Index, _: Index, x: Index) -> hl.Expr:
         return staged[k, a * tile.pixels + x, i, s, n]
 
-    sums = tile_sums(multiply, tile, read, weights, lambda _: hl.i32(0), [a, i, s, n])
+    sums = tile_sums(cpu, multiply, tile, read, weights, lambda _: hl.i32(0), [a, i, s, n])
     products = hl.Func("products")
     products[c, x, a, i, b, s, n] = hl.u32(sums[c, x, b * span * span + i, a, i, s, n])
     products.bound(c, 0, tile.channels).bound(x, 0, tile.pixels).bound(a, 0, band).bound(i, 0, span * span)
