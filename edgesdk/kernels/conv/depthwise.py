@@ -81,7 +81,7 @@ def depthwise(
         for begin, end, is_padding in ((0, left, True), (left, right, False), (right, kept, True)):
             if begin == end:
                 continue
-            run = min(fold, end - begin)
+            run = 1 if is_padding else min(fold, end - begin)
             _, (member, c, pixel, vector, group) = loops(multiply.group, block, run, ceil_div(end - begin, run), groups)
             column, channel = hl.min(begin + vector * run, end - run) + pixel, first_channel(b) + c
             stored = zero = zero_at(padding, channel)
