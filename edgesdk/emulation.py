@@ -1,12 +1,13 @@
 """Runs a bundle on input files, on the PC."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable
 from typing import Any
 
-from edgesdk.calibration.datasets import Sample
 from edgesdk.config import ConfigLike
+from edgesdk.emulator.throughput import run_samples
+from edgesdk.emulator.traces import trace_samples
 from edgesdk.files import PathLike
-from edgesdk.graph.tensor import Array
 from edgesdk.project import BundleLike, Project
 from edgesdk.results import collect_results
 
@@ -24,12 +25,6 @@ def emulate(
     """Runs the bundle on images and arrays, and saves its outputs in the .npz file `output`."""
     project = Project.open(bundle, config)
     samples = project.bundle.open_inputs(inputs)
-
-    def results() -> Iterator[tuple[Sample, list[Array]]]:
-        model = project.bundle.load(checked=checked)
-        for sample in samples:
-            if sample.reset:
-                model.reset()
-            yield sample, model.run(*sample.inputs)
-
-    return collect_results(project, samples, results(), output=output, annotate=annotate)
+    load = functools.partial(project.bundle.load, checked=checked)
+    results = run_samples(load, samples) if trace is None else trace_samples(load, samples, trace, project.files)
+    return collect_results(project, samples, results, output=output, annotate=annotate)

@@ -112,11 +112,11 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
     return bundle
 
 
-def import_stage(config: Config) -> Imported:
+def import_stage(config: Config, source: SourceModel | None = None) -> Imported:
     """Stage 1: the model's graph, with custom layers in place of the nodes that they claim."""
     if not config.model_path.exists():
         raise config.complaint(("model",), f"there is no file {config.model_path}")
-    source = read_model(config.model_path)
+    source = source or read_model(config.model_path)
     graph, claims = import_with_layers(source, config)
     graph = override_detection(graph, config.postprocess)
     metadata = read_metadata(config.model_path)

@@ -62,3 +62,12 @@ def needs_text(summary: Summary) -> str:
     if summary["needs_python"]:
         return "the board needs Python for this bundle's LiteRT or NumPy steps"
     return "the board needs no Python"
+
+
+def precision_text(summary: Summary) -> str:
+    quantization = summary["quantization"]
+    if quantization["mode"] != "calibrated":
+        return "float, as `bits: 32` asks" if quantization["mode"] == "float" else "the source model's own precision"
+    errors = [output["sqnr_db"] for output in quantization["outputs"] if output["sqnr_db"] is not None]
+    calibrated = f"fixed point, calibrated on {counted(quantization['samples']['fitted'], 'sample')}"
+    return f"{calibrated}; the worst output's SQNR against float is {min(errors):.1f} dB" if errors else calibrated

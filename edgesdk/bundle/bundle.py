@@ -124,7 +124,11 @@ class Bundle:
 
     def load(self, threads: int = 1, *, checked: bool = False, **options: Any) -> Model:
         """The model in the emulator. `options` are those of `Model`."""
-        return Model(self.host_program(checked=checked), threads, **options)
+        if not checked:
+            return Model(self.host_program(), threads, **options)
+        from edgesdk.emulator.checked import CheckedModel
+
+        return CheckedModel(self.host_program(checked=True), self.plan(), threads, **options)
 
     def program(self, cpu: Cpu | None = None) -> Path:
         """The folder that a board with `cpu` gets. It is built unless `cpu` is the bundle's own."""

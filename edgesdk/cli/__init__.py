@@ -12,7 +12,7 @@ import typer
 from edgesdk import __version__
 from edgesdk.cli.common import finish, safe_lines
 from edgesdk.cli.logs import with_log_options
-from edgesdk.errors import EdgeError, InputError
+from edgesdk.errors import CheckError, EdgeError, InputError
 
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -50,18 +50,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except EdgeError as error:
-        return _fail(error, "--json" in arguments)
-    except OSError as error:
-        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or str(error)
-        return _fail(InputError(cause), "--json" in arguments)
+    except Exception as error:
+        if (known := _explained(error)) is None:
+            raise
+        print(f"error: {safe_lines(str(known))}", file=sys.stderr)
+        finish({"error": str(known), "exit_status": known.exit_status}, "--json" in arguments, lambda _: "")
+        return known.exit_status
     return 0
 
 
-def _fail(error: EdgeError, as_json: bool) -> int:
-    print(f"error: {safe_lines(str(error))}", file=sys.stderr)
-    finish({"error": str(error), "exit_status": error.exit_status}, as_json, lambda _: "")
-    return error.exit_status
+def _explained(error: Exception) -> EdgeError | None:
+    """The error as a user should see it. None means a fault in edgesdk, which deserves its traceback."""
+    from edgesdk.runtime.edgesdk_runtime import ModelError
+
+    match error:
+        case EdgeError():
+            return error
+        case ModelError():
+            return CheckError(str(error))
+        case MemoryError():
+            return InputError("this PC ran out of memory")
+        case OSError(filename=name, strerror=cause):
+            return InputError(f"{name}: {cause}" if name else cause or str(error))
+    return None
 
 
 def _print_version(asked: bool) -> None:

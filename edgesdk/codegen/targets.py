@@ -11,25 +11,26 @@ DEFAULT_TARGET = "cortex-a53"
 
 @dataclass(frozen=True)
 class Chip:
-    title: str
     cpu: str
     has_accelerator: bool
+    gigahertz: float
 
 
 # A chip with two kinds of core has its faster one here. Orin's Cortex-A78AE runs Cortex-A76 code.
+# Clocks are typical ones, and serve only the estimate of `edgesdk profile`.
 CHIPS = {
-    "am62": Chip("TI AM62", "cortex-a53", False),
-    "am62a": Chip("TI AM62A", "cortex-a53", True),
-    "am67a": Chip("TI AM67A", "cortex-a53", True),
-    "am68a": Chip("TI AM68A", "cortex-a72", True),
-    "am69a": Chip("TI AM69A", "cortex-a72", True),
-    "tda4vm": Chip("TI TDA4VM", "cortex-a72", True),
-    "imx8mp": Chip("NXP i.MX 8M Plus", "cortex-a53", True),
-    "imx93": Chip("NXP i.MX 93", "cortex-a55", True),
-    "rk3588": Chip("Rockchip RK3588", "cortex-a76", True),
-    "rpi4": Chip("Raspberry Pi 4", "cortex-a72", False),
-    "rpi5": Chip("Raspberry Pi 5", "cortex-a76", False),
-    "orin": Chip("NVIDIA Jetson Orin", "cortex-a76", True),
+    "am62": Chip("cortex-a53", False, 1.4),
+    "am62a": Chip("cortex-a53", True, 1.4),
+    "am67a": Chip("cortex-a53", True, 1.4),
+    "am68a": Chip("cortex-a72", True, 2.0),
+    "am69a": Chip("cortex-a72", True, 2.0),
+    "tda4vm": Chip("cortex-a72", True, 2.0),
+    "imx8mp": Chip("cortex-a53", True, 1.8),
+    "imx93": Chip("cortex-a55", True, 1.7),
+    "rk3588": Chip("cortex-a76", True, 2.4),
+    "rpi4": Chip("cortex-a72", False, 1.8),
+    "rpi5": Chip("cortex-a76", False, 2.4),
+    "orin": Chip("cortex-a76", True, 2.0),
 }
 TARGET_NAMES = (*CPUS, *CHIPS, "host")
 
@@ -39,6 +40,7 @@ class Target:
     name: str
     cpu: Cpu
     has_accelerator: bool = False
+    gigahertz: float = 2.0
 
     def __str__(self) -> str:
         return f"{self.name}: {self.cpu.title}{'; its accelerator is not used' if self.has_accelerator else ''}"
@@ -51,5 +53,6 @@ def find_target(name: str) -> Target:
     if name in CPUS:
         return Target(name, CPUS[name])
     if name in CHIPS:
-        return Target(name, CPUS[CHIPS[name].cpu], CHIPS[name].has_accelerator)
+        chip = CHIPS[name]
+        return Target(name, CPUS[chip.cpu], chip.has_accelerator, chip.gigahertz)
     raise InputError(f"unknown target {name!r}.{suggestion(name, TARGET_NAMES)} Targets: {', '.join(TARGET_NAMES)}")

@@ -1,7 +1,7 @@
 """Trains the network of `edgesdk demo` on scikit-learn's digits, and writes it with its data to edgesdk/example/.
 
-    pip install -e ".[examples]"
-    python examples/digits/train.py
+pip install -e ".[examples]"
+python examples/digits/train.py
 """
 
 import argparse

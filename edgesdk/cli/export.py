@@ -1,0 +1,38 @@
+"""`edgesdk export`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import edgesdk
+from edgesdk.cli.common import BundleOption, ConfigOption, JsonOption, finish
+
+
+def register(app: typer.Typer) -> None:
+    app.command("export")(export_command)
+
+
+def export_command(
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="A .tflite in standard int8, or a .tar.gz that installs itself."
+        ),
+    ] = None,
+    c: Annotated[Path | None, typer.Option("--c", metavar="DIR", help="Write the C header and libraries here.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For --c or a .tar.gz: build for this, not the bundle's target.")
+    ] = None,
+    float_io: Annotated[bool, typer.Option("--float-io", help="For a .tflite: keep float inputs and outputs.")] = False,
+    config: ConfigOption = None,
+    bundle: BundleOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write an int8 .tflite, a release archive or C libraries."""
+    result = edgesdk.export(output, c=c, target=target, float_io=float_io, bundle=bundle, config=config)
+    finish(result, as_json, _describe)
+
+
+def _describe(result: dict[str, Any]) -> str:
+    return f"wrote {result['output']}" + (f": {', '.join(result['files'])}" if "files" in result else "")

@@ -1,0 +1,46 @@
+"""`edgesdk init` and `edgesdk schema`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import edgesdk
+from edgesdk.cli.common import JsonOption, finish
+from edgesdk.codegen.targets import DEFAULT_TARGET
+from edgesdk.config import DEFAULT_FILE
+from edgesdk.text import table
+
+
+def register(app: typer.Typer) -> None:
+    app.command("init")(init_command)
+    app.command("schema")(schema_command)
+
+
+def init_command(
+    model: Annotated[
+        Path | None, typer.Argument(metavar="MODEL", help="A .tflite file, or with --from-tidl a model's name there.")
+    ] = None,
+    target: Annotated[str, typer.Option(metavar="NAME", help="The core, chip or board.")] = DEFAULT_TARGET,
+    calibration: Annotated[Path | None, typer.Option(metavar="DATA", help="Typical inputs, for a float model.")] = None,
+    from_tidl: Annotated[Path | None, typer.Option(metavar="FILE", help="Convert an edgeai-tidl-tools YAML.")] = None,
+    config: Annotated[
+        Path, typer.Option("--config", "-c", "--output", "-o", metavar="FILE", help="The config to write.")
+    ] = Path(DEFAULT_FILE),
+    as_json: JsonOption = False,
+) -> None:
+    """Write a starting config for a model."""
+    finish(edgesdk.init(model, config, target=target, calibration=calibration, from_tidl=from_tidl), as_json, _describe)
+
+
+def schema_command(as_json: JsonOption = True) -> None:
+    """Print the config's JSON Schema, for editors."""
+    finish(edgesdk.config_schema(), True, str)
+
+
+def _describe(result: dict[str, Any]) -> str:
+    lines = [f"wrote {path}" for path in result["files"]]
+    if result["ignored"]:
+        rows = [(entry["option"], entry["reason"]) for entry in result["ignored"]]
+        lines += ["", table(("not carried over", "why"), rows), ""]
+    return "\n".join([*lines, *(f"to do: {step}" for step in result["todo"]), "next: edgesdk compile"])

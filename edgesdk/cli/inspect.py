@@ -1,0 +1,49 @@
+"""`edgesdk inspect`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import edgesdk
+from edgesdk.cli.common import BundleOption, ConfigOption, JsonOption, finish
+from edgesdk.text import size, table
+
+
+def register(app: typer.Typer) -> None:
+    app.command("inspect")(inspect_command)
+
+
+def inspect_command(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[MODEL|BUNDLE]", help="The default is the config's bundle.")
+    ] = None,
+    nodes: Annotated[bool, typer.Option("--nodes", help="List every node of the source model.")] = False,
+    config: ConfigOption = None,
+    bundle: BundleOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show inputs, operators, placement and memory."""
+    finish(edgesdk.inspect(file, bundle=bundle, config=config), as_json, lambda summary: _describe(summary, nodes))
+
+
+def _describe(summary: dict[str, Any], every_node: bool) -> str:
+    from edgesdk import summary_text as words
+    from edgesdk.emulator.memory_report import memory_table
+
+    parts = [summary["name"], words.edges_text(summary)]
+    if every_node:
+        parts.append(words.nodes_text(summary["nodes"]))
+    if "problem" in summary:
+        operators = table(("operator", "nodes"), Counter(node["op"] for node in summary["nodes"]).most_common())
+        return "\n\n".join([*parts, operators, f"It cannot be compiled yet: {summary['problem']}"])
+    parts += [words.before_and_after_text(summary), words.placement_text(summary)]
+    memory = summary["memory"]
+    if "target" in summary:
+        parts[0] += f", identity {summary['identity']}\ntarget {summary['target']['description']}"
+        parts += [words.precision_text(summary), "\n".join(memory_table(memory)), words.needs_text(summary)]
+    else:
+        sizes = f"{size(memory['activation_bytes'])} of activations and {size(memory['weight_bytes'])} of weights"
+        parts.append(f"memory in the model's own types, before any calibration: {sizes}")
+    return "\n\n".join(parts)

@@ -1,0 +1,113 @@
+"""Drafts a short, commented config for a model. It sets only what the model itself says."""
+
+from pathlib import Path
+
+import numpy as np
+
+from edgesdk.bundle.naming import plain_name
+from edgesdk.calibration.preprocess import image_layouts, with_metadata
+from edgesdk.config.preprocess import Preprocess
+from edgesdk.graph import Tensor
+from edgesdk.importer.metadata import Metadata, read_metadata
+from edgesdk.importer.source import Subgraph, read_model
+from edgesdk.starter.draft import Draft, seen_from, spelled
+from edgesdk.summary import tensor_summary, type_text
+from edgesdk.text import printable, shortened
+
+_DETECTOR = "TFLite_Detection_PostProcess"
+_BOARDS = ["# boards:", "#   evm: {host: evm.local, user: root}"]
+
+
+def draft_for_model(model: Path, config: Path, target: str, data: Path | None) -> Draft:
+    main, metadata, draft = read_model(model).main, read_metadata(model), Draft()
+    edges = [("input", tensor) for tensor in main.inputs] + [("output", tensor) for tensor in main.outputs]
+    sections = [
+        [
+            "# Paths are relative to this file. `edgesdk schema` describes every key.",
+            *(f"# {side} {printable(shortened(t.name))}: {type_text(tensor_summary(t))}" for side, t in edges),
+            f"model: {spelled(seen_from(config, model))}",
+            f"target: {target}  # a core such as cortex-a72, a chip or board such as am69a or rpi5, or host",
+        ],
+        _input_shapes(main, draft),
+        _preprocess(main.inputs, metadata, draft),
+        _calibration(main, data and seen_from(config, data), draft),
+        _postprocess(main, metadata, config.with_name(f"{plain_name(model.stem)}_labels.txt"), draft),
+        _custom_layers(main, draft),
+        _BOARDS,
+    ]
+    text = "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+    return Draft({config: text, **draft.files}, todo=draft.todo)
+
+
+def _input_shapes(main: Subgraph, draft: Draft) -> list[str]:
+    unsized = [tensor for tensor in main.inputs if -1 in main.dynamic.get(tensor, ())[1:]]
+    if not unsized:
+        return []
+    draft.todo.append("set input_shapes: the model leaves some sizes open")
+    shapes = (f"#   {printable(spelled(tensor.name))}: {list(main.dynamic[tensor])}" for tensor in unsized)
+    return ["# input_shapes:  # replace each -1", *shapes]
+
+
+def _preprocess(inputs: list[Tensor], metadata: Metadata, draft: Draft) -> list[str]:
+    if len(inputs) != 1 or not image_layouts(inputs[0]):
+        return []
+    framing = ["  # resize: 256  # the short side, before a centre crop; by default images are stretched to fit"]
+    stated = with_metadata(Preprocess(), inputs, metadata)
+    if metadata.mean and metadata.std and stated.mean is not None:
+        mean, std = (spelled(list(values)) for values in (metadata.mean, metadata.std))
+        return [
+            "preprocess:  # (pixel - mean) / std, from the model's metadata",
+            f"  mean: {mean}",
+            f"  std: {std}",
+            *framing,
+        ]
+    if inputs[0].dtype == np.uint8:
+        implied = (
+            f", which stand for (pixel - {metadata.mean[0]:g}) / {metadata.std[0]:g}"
+            if metadata.mean and metadata.std
+            else ""
+        )
+        return [f"preprocess:  # the input takes raw pixels{implied}", *framing]
+    draft.todo.append("to use image files, set preprocess.mean and preprocess.std as the model was trained")
+    return ["preprocess:  # for images: (pixel - mean) / std, as in training", "  # mean: ?", "  # std: ?", *framing]
+
+
+def _calibration(main: Subgraph, data: str | None, draft: Draft) -> list[str]:
+    if data is None and any(tensor.quantization and not tensor.is_constant for tensor in main.tensors()):
+        return []
+    if data is None:
+        draft.todo.append("set calibration.data, since this is a float model")
+    line = "  # data: photos/" if data is None else f"  data: {spelled(data)}"
+    return [
+        "calibration:",
+        f"{line}  # 50 to 200 typical inputs: a folder, a glob, an .npy or an .npz",
+        "quantization:",
+        "  bits: auto  # 8, with 16 where it pays; or 8, 16, or 32 for float without calibration",
+    ]
+
+
+def _postprocess(main: Subgraph, metadata: Metadata, labels_file: Path, draft: Draft) -> list[str]:
+    labels = metadata.labels or ()
+    shape = main.outputs[0].shape if len(main.outputs) == 1 else ()
+    if any(node.custom_name == _DETECTOR and node.outputs == main.outputs for node in main.nodes):
+        lines = ["postprocess:", "  task: detection", "  format: ssd"]
+    elif labels and shape[-1:] == (len(labels),) and np.prod(shape[:-1]) == 1:
+        lines = ["postprocess:", "  task: classification"]
+    elif labels and len(shape) == 4 and shape[-1] == len(labels):
+        lines = ["postprocess:", "  task: segmentation"]
+    else:
+        return ["# postprocess:", "#   task: classification  # or detection or segmentation", "#   labels: labels.txt"]
+    if not labels:
+        return [*lines, "  # labels: labels.txt"]
+    if labels_file.exists():
+        return [*lines, "  # The labels are those in the model's metadata."]
+    draft.files[labels_file] = "".join(f"{label or '???'}\n" for label in labels)
+    return [*lines, f"  labels: {spelled(labels_file.name)}  # from the model's metadata"]
+
+
+def _custom_layers(main: Subgraph, draft: Draft) -> list[str]:
+    names = {printable(node.custom_name) for node in main.nodes if node.custom_name and node.custom_name != _DETECTOR}
+    if not names:
+        return []
+    draft.todo.append(f"`edgesdk inspect` tells whether {', '.join(sorted(names))} needs a custom layer")
+    return ["# custom_layers: [my_layer.py]  # `edgesdk layer new` writes one"]
