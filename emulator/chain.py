@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from edgesdk.emulator.plan import aligned
 from edgesdk.graph import Node, Tensor
+from edgesdk.graph.ops.windows import Conv
 from edgesdk.graph.stripes import Reach, height, reach, row_bytes
 
 # A stripe shorter than this joins its neighbour, since a kernel's tiles must fit its shortest stripe.
@@ -41,6 +42,12 @@ class Chain:
     lead: int
 
 
+def works_in_patches(node: Node) -> bool:
+    """Whether the kernel may be Winograd's, which computes four rows at a time. Others compute at most two."""
+    op = node.op
+    return isinstance(op, Conv) and (op.window.size, op.window.stride, op.groups) == ((3, 3), (1, 1), 1)
+
+
 def schedule(nodes: Sequence[Node], inner: Collection[Tensor], rows: int, overlay: Overlay | None) -> Chain:
     """Runs `nodes` in stripes of about `rows` rows, each layer as late as it can. Only they read `inner`."""
     producers = {node.output: node for node in nodes}
@@ -53,6 +60,7 @@ def schedule(nodes: Sequence[Node], inner: Collection[Tensor], rows: int, overla
             if tensor in producers:
                 feeds[node].append((producers[tensor], rule))
     heights = {node: height(node.output) for node in nodes}
+    multiples = {node: min(rows, 4 if works_in_patches(node) else 2) for node in nodes}
     done = dict.fromkeys(nodes, 0)
     stripes: list[Stripe] = []
     leads = [0]
@@ -64,7 +72,7 @@ def schedule(nodes: Sequence[Node], inner: Collection[Tensor], rows: int, overla
     def produce(node: Node, wanted: int) -> None:
         while (begin := done[node]) < wanted:
             # Short stripes save memory upstream, so a layer that reads only whole tensors takes what is wanted at once.
-            end = _cut(begin, wanted, heights[node], rows, divide=node in feeds)
+            end = _cut(begin, wanted, heights[node], rows, multiples[node], divide=node in feeds)
             for producer, rule in feeds.get(node, ()):
                 produce(producer, rule(begin, end)[1])
             if overlay and node.output is overlay.target:
@@ -77,7 +85,7 @@ def schedule(nodes: Sequence[Node], inner: Collection[Tensor], rows: int, overla
     for batch in ([node for node in nodes if not readers[node.output]], *([node] for node in reversed(nodes))):
         while unfinished := [node for node in batch if done[node] < heights[node]]:
             node = min(unfinished, key=lambda node: done[node] / heights[node])
-            produce(node, _cut(done[node], heights[node], heights[node], rows, divide=True))
+            produce(node, _cut(done[node], heights[node], heights[node], rows, multiples[node], divide=True))
 
     windows = dict.fromkeys(inner, 0)
     for node, _, end, keep in stripes:
@@ -90,9 +98,9 @@ def _everything(tensor: Tensor) -> Reach:
     return lambda begin, end: (0, height(tensor))
 
 
-def _cut(begin: int, wanted: int, total: int, rows: int, divide: bool) -> int:
-    """Where a stripe from `begin` ends, on the way to `wanted`. Kernels prefer an even number of rows."""
-    shortest, multiple = min(rows, _SHORTEST), min(rows, 2)
+def _cut(begin: int, wanted: int, total: int, rows: int, multiple: int, divide: bool) -> int:
+    """Where a stripe from `begin` ends, on the way to `wanted`."""
+    shortest = min(rows, _SHORTEST)
     pieces = max(1, (wanted - begin + rows // 2) // rows) if divide else 1
     end = begin + max(shortest, -(-(wanted - begin) // (pieces * multiple)) * multiple)
     return end if total - end >= shortest else total

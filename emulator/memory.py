@@ -1,10 +1,9 @@
 """Plans a graph's memory: the order of its layers, their stripes, and where every byte lives."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from edgesdk.codegen.cpus import Cpu, host_cpu
 from edgesdk.emulator.allocation import load
@@ -12,7 +11,7 @@ from edgesdk.emulator.layout import Layout, lay_out
 from edgesdk.emulator.ordering import candidate_orders
 from edgesdk.emulator.plan import Compute, Plan
 from edgesdk.emulator.spaces import fill_spaces
-from edgesdk.emulator.striping import Striper, Striping, work
+from edgesdk.emulator.striping import Striper, Striping
 from edgesdk.emulator.verifier import verify_plan
 from edgesdk.emulator.views import find_views
 from edgesdk.errors import InputError
@@ -24,9 +23,13 @@ if TYPE_CHECKING:
 
 # Goals as shares of the whole-tensor peak, tried in turn. The first is a half, less room for the kernels' scratch.
 _GOALS = [sixteenths / 16 for sixteenths in range(7, 16)]
-# The share of a model's work that stripes may add unasked. Staying in the caches gives about as much back.
-_FREE_WORK = 0.01
+# The share of a model's time that stripes may add unasked. Staying in the caches gives about as much back.
+_FREE_TIME = 0.01
+# Kernels are slower with little scratch. Under a limit, this many bytes of it are worth this much time in stripes.
+_SCRATCH_WORTH = {128 << 10: 0.01, 64 << 10: 0.02, 32 << 10: 0.04, 16 << 10: 0.08, 8 << 10: 0.16}
+_LEAST_DEFAULT_SCRATCH = 16 << 10
 _TIGHTENINGS = 8
+_NAMED_LAYERS = 8
 
 
 def plan_memory(graph: Graph, settings: "MemorySettings | None" = None, cpu: Cpu | None = None) -> Plan:
@@ -34,82 +37,110 @@ def plan_memory(graph: Graph, settings: "MemorySettings | None" = None, cpu: Cpu
 
     Only a limit makes the plan depend on `cpu` (default: this PC's), whose kernels' scratch counts toward it.
     """
-    planner = _Planner(graph, [(space.name, space.size) for space in settings.spaces] if settings else [("main", None)])
     if settings is None:
-        plan = planner.plan(None)
+        plan = _Planner(graph, [("main", None)], None, cpu).plan(Striping({}, 0))
     else:
-        plan = planner.within(settings.limit, cpu or host_cpu())
+        plan = _Planner(graph, [(space.name, space.size) for space in settings.spaces], settings.limit, cpu).best()
     verify_plan(graph, plan)
     return plan
 
 
 class _Planner:
-    def __init__(self, graph: Graph, capacities: Sequence[tuple[str, int | None]]) -> None:
-        self.graph, self.capacities, self.views = graph, capacities, find_views(graph)
+    def __init__(
+        self, graph: Graph, capacities: Sequence[tuple[str, int | None]], limit: int | None, cpu: Cpu | None
+    ) -> None:
+        self.graph, self.capacities, self.limit, self.cpu = graph, capacities, limit, cpu
+        self.views = find_views(graph)
         layouts = {order: lay_out(graph, order, self.views, {}) for order in candidate_orders(graph)}
         loads = {order: _load(layout) for order, layout in layouts.items()}
         self.order = min(loads, key=lambda order: sorted(loads[order], reverse=True))
         self.whole = layouts[self.order]
         self.whole_peak = max(loads[tuple(graph.nodes)])
 
-    def plan(self, striping: Striping | None) -> Plan:
-        chains = striping.chains if striping else {}
-        layout = lay_out(self.graph, self.order, self.views, chains) if chains else self.whole
+    def plan(self, striping: Striping) -> Plan:
+        layout = lay_out(self.graph, self.order, self.views, striping.chains) if striping.chains else self.whole
         return replace(
             fill_spaces(layout, self.capacities),
-            chains=tuple(chain.nodes for _, chain in sorted(chains.items())),
+            chains=tuple(chain.nodes for _, chain in sorted(striping.chains.items())),
             whole_tensor_peak=self.whole_peak + layout.state_bytes,
         )
 
-    def within(self, limit: int | None, cpu: Cpu) -> Plan:
+    @functools.cached_property
+    def striper(self) -> Striper:
         during = _load(self.whole)[1 : len(self.order) + 1]
-        striper = Striper(self.graph, self.order, self.views, during, _load(self.whole, skip=1)[1:])
-        free = self.free_striping(striper)
-        striping: Striping | None = free
+        return Striper(self.graph, self.order, self.views, during, _load(self.whole, skip=1)[1:])
+
+    @functools.cached_property
+    def free(self) -> Striping:
+        """The lowest of the goals that stripes reach at no cost in time."""
+        found = (self.striper.cheapest(int(goal * self.whole_peak), _FREE_TIME) for goal in _GOALS)
+        return next(filter(None, found), self.striper.whole())
+
+    def best(self) -> Plan:
+        # Stripes are chosen before gaps and scratch are known, so a plan that turns out too large lowers the budget.
+        striping = self.first_guess()
         for _ in range(_TIGHTENINGS):
             if striping is None:
                 break
-            plan = self.plan(striping)
-            excess = self.excess(plan, limit, cpu)
-            if excess <= 0:
+            plan = self.with_scratch(self.plan(striping))
+            if (excess := self.excess(plan)) <= 0:
                 return plan
-            striping = striper.cheapest(striping.peak - excess)
-        plan = min(map(self.plan, (free, striper.smallest())), key=lambda plan: plan.activation_bytes)
-        if self.excess(plan, limit, cpu) > 0:
-            raise InputError(self.refusal(plan, limit, cpu))
-        return plan
+            striping = self.striper.cheapest(striping.peak - excess)
 
-    def free_striping(self, striper: Striper) -> Striping:
-        """The lowest of the goals that stripes reach at no cost in time."""
-        allowance = _FREE_WORK * sum(map(work, self.order))
-        found = (striper.cheapest(int(goal * self.whole_peak), allowance) for goal in _GOALS)
-        return next(filter(None, found), striper.whole())
+        smallest = min(map(self.plan, (self.free, self.striper.smallest())), key=lambda plan: plan.activation_bytes)
+        frugal = replace(smallest, scratch_budget=0)
+        for plan in (self.with_scratch(smallest), frugal):
+            if self.excess(plan) <= 0:
+                return plan
+        raise InputError(self.refusal(frugal))
 
-    def excess(self, plan: Plan, limit: int | None, cpu: Cpu) -> int:
+    def first_guess(self) -> Striping | None:
+        if self.limit is None:
+            return self.free
+        available = self.limit - self.whole.state_bytes
+        for scratch, worth in _SCRATCH_WORTH.items():
+            if self.free.peak <= available - scratch:
+                return self.free
+            if found := self.striper.cheapest(available - scratch, worth):
+                return found
+        return self.striper.cheapest(available)
+
+    def with_scratch(self, plan: Plan) -> Plan:
+        """Without a limit, kernels may have what the plan saved, and always a little beside their weights."""
+        if self.limit:
+            return replace(plan, scratch_budget=max(self.limit - plan.activation_bytes, 0))
+        weights = sum(tensor.nbytes for tensor in self.graph.tensors() if tensor.is_constant)
+        saved = plan.whole_tensor_peak - plan.activation_bytes
+        return replace(plan, scratch_budget=max(saved, weights // 8, _LEAST_DEFAULT_SCRATCH))
+
+    def scratch(self, plan: Plan) -> int:
+        from edgesdk.codegen.program import scratch_bytes  # it imports Halide
+
+        return scratch_bytes(self.graph, plan, self.cpu or host_cpu())
+
+    def excess(self, plan: Plan) -> int:
         """By how many bytes, at least, a plan passes the limit or the capacity of the last space."""
         capacity = self.capacities[-1][1]
         excess = plan.spaces[len(self.capacities) - 1].size - capacity if capacity else 0
-        if limit is None:
+        if self.limit is None:
             return excess
         # Finding the scratch compiles the kernels, which is wasted on a plan that is too large without it.
-        scratch = _scratch(self.graph, plan, cpu) if plan.activation_bytes <= limit and excess <= 0 else 0
-        return max(excess, plan.activation_bytes + scratch - limit)
+        scratch = self.scratch(plan) if plan.activation_bytes <= self.limit and excess <= 0 else 0
+        return max(excess, plan.activation_bytes + scratch - self.limit)
 
-    def refusal(self, plan: Plan, limit: int | None, cpu: Cpu) -> str:
-        layers = list(dict.fromkeys(_layers_at_peak(plan)))
-        named = ", ".join(printable(shortened(name, 80)) for name in layers[:8])
-        named += f" and {len(layers) - 8} more" if len(layers) > 8 else ""
-        scratch = _scratch(self.graph, plan, cpu) if limit else 0
-        if limit and plan.activation_bytes + scratch > limit:
+    def refusal(self, plan: Plan) -> str:
+        if self.limit and (needed := plan.activation_bytes + self.scratch(plan)) > self.limit:
             problem = (
-                f"memory.limit is {limit} bytes, but the smallest plan needs {plan.activation_bytes + scratch} "
-                f"({plan.activation_bytes} for activations, {scratch} for scratch)"
+                f"memory.limit is {self.limit} bytes, but the smallest plan needs {needed} "
+                f"({plan.activation_bytes} for activations, the rest for scratch)"
             )
         else:
-            name, capacity = self.capacities[-1]
-            needed = plan.spaces[len(self.capacities) - 1].size
+            (name, capacity), needed = self.capacities[-1], plan.spaces[len(self.capacities) - 1].size
             problem = f"the memory space {name} holds {capacity} bytes, but the smallest plan needs {needed} there"
-        return f"{problem}. Layers at the peak: {named or 'none; the inputs alone need it'}"
+        layers = list(dict.fromkeys(_layers_at_peak(plan)))
+        named = ", ".join(printable(shortened(name, 80)) for name in layers[:_NAMED_LAYERS])
+        more = f" and {len(layers) - _NAMED_LAYERS} more" if len(layers) > _NAMED_LAYERS else ""
+        return f"{problem}. Layers at the peak: {named}{more}" if layers else problem
 
 
 def _load(layout: Layout, skip: int = 0) -> list[int]:
@@ -117,18 +148,10 @@ def _load(layout: Layout, skip: int = 0) -> list[int]:
     return list(load(layout.blocks(skip).values(), len(layout.steps) + 2).tolist())
 
 
-def _scratch(graph: Graph, plan: Plan, cpu: Cpu) -> int:
-    from edgesdk.codegen.program import scratch_bytes  # it imports Halide
-
-    return scratch_bytes(graph, plan, cpu)
-
-
 def _layers_at_peak(plan: Plan) -> Iterator[str]:
-    """The layers that run when most bytes are set aside, each with the rest of its chain."""
-    in_use = np.zeros(len(plan.steps) + 1, np.int64)
-    for region in plan.regions:
-        in_use[region.first : region.last + 1] += region.size
+    """The layers that run when most bytes are in use, each with the rest of its chain."""
     chain_of = {node: chain for chain in plan.chains for node in chain}
-    for step, size in zip(plan.steps, in_use == in_use.max(), strict=False):
-        if size and isinstance(step, Compute):
-            yield from (node.name for node in chain_of.get(step.node, [step.node]))
+    sizes = zip(plan.steps, plan.bytes_in_use, strict=True)
+    layers = [(step.node, size) for step, size in sizes if isinstance(step, Compute)]
+    peak = max((size for _, size in layers), default=0)
+    return (member.name for node, size in layers if size == peak for member in chain_of.get(node, [node]))

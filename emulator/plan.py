@@ -84,7 +84,9 @@ class Plan:
     regions: tuple[Region, ...] = ()
     # The runs of layers whose stripes are interleaved.
     chains: tuple[tuple[Node, ...], ...] = ()
-    # The most bytes in use at one step, which no choice of offsets could beat.
+    # For each step, state included.
+    bytes_in_use: tuple[int, ...] = ()
+    # The most bytes in use at once, which no choice of offsets could beat.
     lower_bound: int = 0
     # The most bytes alive at once if every tensor were kept whole, in the graph's own order.
     whole_tensor_peak: int = 0

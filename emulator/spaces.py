@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from edgesdk.emulator.accesses import reads, writes
-from edgesdk.emulator.allocation import allocate, extent, first_fit, lower_bound, top
+from edgesdk.emulator.allocation import allocate, extent, first_fit, load, top
 from edgesdk.emulator.layout import STATE_BLOCK, Layout
 from edgesdk.emulator.plan import STATE_SPACE, Address, Compute, Move, Plan, Space
 
@@ -13,7 +13,7 @@ from edgesdk.emulator.plan import STATE_SPACE, Address, Compute, Move, Plan, Spa
 def fill_spaces(layout: Layout, capacities: Sequence[tuple[str, int | None]]) -> Plan:
     """Each space in turn takes the blocks with the most traffic per byte. The last takes the rest, however large."""
     blocks = layout.blocks()
-    bound = lower_bound(list(blocks.values())) + layout.state_bytes
+    in_use = (load(blocks.values(), len(layout.steps) + 2) + layout.state_bytes).tolist()
     traffic = _traffic(layout) if len(capacities) > 1 else Counter()
     spaces: list[Space] = []
     homes: dict[int, Address] = {STATE_BLOCK: Address(len(capacities), 0)}
@@ -47,7 +47,8 @@ def fill_spaces(layout: Layout, capacities: Sequence[tuple[str, int | None]]) ->
             )
             for region in layout.regions
         ),
-        lower_bound=bound,
+        bytes_in_use=tuple(in_use[1:-1]),
+        lower_bound=max(in_use),
     )
 
 

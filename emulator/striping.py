@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.codegen.cpus import CPUS
-from edgesdk.emulator.chain import Chain, Overlay, schedule
+from edgesdk.emulator.chain import Chain, Overlay, schedule, works_in_patches
 from edgesdk.emulator.cost import cycles
 from edgesdk.emulator.plan import aligned
 from edgesdk.emulator.views import Views
@@ -32,9 +32,10 @@ _WEIGHT_BYTES_PER_CYCLE = 12
 _HALO_BYTES_PER_CYCLE = 8  # they are moved, and then prepared a second time
 _MOVED_BYTES_PER_CYCLE = 24
 _IDLE_PIXELS = 2  # of each call's last tile
+_PATCH_FACTOR = 4  # such layers have larger tiles and larger weights
 
 
-def work(node: Node) -> int:
+def _work(node: Node) -> int:
     return int(cycles(node, _CORE))
 
 
@@ -43,12 +44,14 @@ def _extra_work(node: Node) -> NDArray[np.int64]:
     if not stripeable(node):
         return np.zeros_like(_HEIGHTS)
     _, rows, columns, _ = node.output.shape
-    per_call = _CALL_CYCLES + _IDLE_PIXELS * work(node) // (rows * columns)
+    per_call = _CALL_CYCLES + _IDLE_PIXELS * _work(node) // (rows * columns)
     per_call += sum(tensor.nbytes for tensor in node.inputs if tensor.is_constant) // _WEIGHT_BYTES_PER_CYCLE
+    per_call *= _PATCH_FACTOR if works_in_patches(node) else 1
     halo = max(0, node.op.window.span(0) - node.op.window.stride[0]) if isinstance(node.op, Conv | Pool) else 0
     per_call += halo * row_bytes(node.inputs[0]) // _HALO_BYTES_PER_CYCLE
     extra = np.maximum((rows + _HEIGHTS // 2) // _HEIGHTS - 1, 0) * per_call
-    extra[0] += work(node) // 2 if halo else 0  # kernels with a window compute rows in pairs
+    extra[0] += _work(node) // 2 if halo else 0  # kernels with a window compute rows in pairs
+    extra[:2] += _work(node) // 4 if works_in_patches(node) else 0
     return np.asarray(extra)
 
 
@@ -88,11 +91,13 @@ class Striper:
         self.inputs = set(graph.inputs)
         self.stripeable = [stripeable(node) for node in order]
         self.extra_work = np.cumsum([np.zeros_like(_HEIGHTS), *map(_extra_work, order)], axis=0)
+        self.total_work = 1 + sum(map(_work, order))
         self._options: dict[tuple[int, int], list[_Option]] = {}
         self._windows: dict[Tensor, NDArray[np.int64]] = {}
 
-    def cheapest(self, budget: int, most_work: float = math.inf) -> Striping | None:
-        """The striping with the least extra work, if there is one within both bounds."""
+    def cheapest(self, budget: int, slowdown: float = math.inf) -> Striping | None:
+        """The striping with the least extra work, if one fits `budget` and adds at most this share to the time."""
+        most_work = slowdown * self.total_work
         arrivals: dict[int, tuple[int, Chain | None, int]] = {}
         serial = itertools.count()
         queue: list[tuple[int, int, int, _Option | None, int]] = [(0, 0, 0, None, 0)]

@@ -2,9 +2,14 @@
 
 import math
 import random
+import re
 
 import numpy as np
+import pytest
 
+from edgesdk.config.memory import MemorySettings
+from edgesdk.emulator.memory import plan_memory
+from edgesdk.errors import InputError
 from edgesdk.graph import Graph, Node, Quantization, State, Tensor
 from edgesdk.graph.formula import Operand, apply
 from edgesdk.graph.ops.maths import Elementwise, Reduce, Resize
@@ -84,6 +89,17 @@ class Network:
 
 def _tensor(name, shape):
     return Tensor(name, tuple(map(int, shape)), np.dtype(np.int8), _STORAGE)
+
+
+def arena_of(size):
+    """Settings that bound the arena alone, so that planning compiles no kernel to find its scratch."""
+    return MemorySettings(spaces=[{"name": "main", "size": size}])
+
+
+def smallest_arena(graph):
+    with pytest.raises(InputError) as refusal:
+        plan_memory(graph, arena_of(1))
+    return int(re.search(r"needs (\d+)", str(refusal.value))[1])
 
 
 def mobile_network(size=64, channels=8):
