@@ -11,6 +11,9 @@ class Names:
         self._taken = set(taken)
         self._repeats: Counter[str] = Counter()
 
+    def __len__(self) -> int:
+        return len(self._taken)
+
     def new(self, wanted: str) -> str:
         """`wanted` if it is free, else `wanted#2`, `wanted#3` and so on."""
         name = wanted

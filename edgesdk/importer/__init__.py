@@ -1,1 +1,7 @@
 """TFLite to graph."""
+
+from edgesdk.importer.claims import Claim
+from edgesdk.importer.importing import import_model, resolve
+from edgesdk.importer.source import read_model
+
+__all__ = ["Claim", "import_model", "read_model", "resolve"]

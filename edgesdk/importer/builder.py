@@ -58,9 +58,10 @@ class Builder:
     def constant(self, role: str, data: Array, quantization: Quantization | None = None) -> Tensor:
         return self.define(self.tensor(role, (), data.dtype, quantization), data)
 
-    def define(self, tensor: Tensor, data: Array) -> Tensor:
+    @staticmethod
+    def define(tensor: Tensor, data: Array) -> Tensor:
         """Makes a tensor a constant."""
-        self.resize(tensor, data.shape).data = np.asarray(data, tensor.dtype, order="C")
+        Builder.resize(tensor, data.shape).data = np.asarray(data, tensor.dtype, order="C")
         return tensor
 
     @staticmethod

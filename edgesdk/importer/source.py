@@ -115,6 +115,8 @@ class SourceModel:
     subgraphs: list[Subgraph]
     signatures: dict[str, Signature] = field(default_factory=dict)
     metadata: dict[str, bytes] = field(default_factory=dict)
+    # The file that it was read from, for messages.
+    path: Path | None = None
 
     @property
     def main(self) -> Subgraph:
@@ -127,7 +129,7 @@ def read_model(file: str | PathLike[str] | bytes) -> SourceModel:
     try:
         contents = file if isinstance(file, bytes) else read_bytes(Path(file))
         check_identifier(contents)
-        return _Reader(contents).model()
+        return replace(_Reader(contents).model(), path=None if isinstance(file, bytes) else Path(file))
     except InputError as error:
         raise InputError(f"cannot use {label}: {error}") from None
     except _MALFORMED as error:

@@ -1,0 +1,64 @@
+"""Graph rewrites, one a module. They run before calibration, on float and on quantized graphs alike.
+
+A rewrite looks at one node, and either replaces it through the editor or does nothing. None changes a bit of a
+quantized graph's results, apart from the order of a sum in float.
+"""
+
+from collections.abc import Callable
+
+from edgesdk.graph import Graph, Node
+from edgesdk.graph.verify import InvalidGraphError, verify
+from edgesdk.passes.dilation import restore_dilation
+from edgesdk.passes.editor import Editor
+from edgesdk.passes.fusion import fuse_epilogue, fuse_formulas
+from edgesdk.passes.hoisting import hoist_over_moves
+from edgesdk.passes.layouts import cancel_transposes
+from edgesdk.passes.moves import drop_copies, merge_moves
+from edgesdk.passes.norms import recognize_norms
+from edgesdk.passes.padding import fold_crop, fold_padding
+from edgesdk.passes.pooling import reduce_whole_images
+from edgesdk.passes.recoding import drop_recoding
+from edgesdk.passes.scaling import fold_scale_and_shift
+
+Pass = Callable[[Editor], None]
+Rewrite = Callable[[Node, Editor], None]
+_MOST_SWEEPS = 8
+
+
+def sweep(*rewrites: Rewrite) -> Pass:
+    """A pass that offers every node to each rewrite, again until nothing changes."""
+
+    def run(editor: Editor) -> None:
+        for _ in range(_MOST_SWEEPS):
+            changes = editor.changes
+            for rewrite in rewrites:
+                for node in editor.nodes():
+                    rewrite(node, editor)
+            if editor.changes == changes:
+                return
+
+    return run
+
+
+PASSES: dict[str, Pass] = {
+    "merge moves": sweep(merge_moves, drop_copies, drop_recoding),
+    "recognize norms": sweep(reduce_whole_images, recognize_norms),
+    "cancel transposes": cancel_transposes,
+    "restore dilation": sweep(merge_moves, drop_copies, restore_dilation),
+    "fold into windows": sweep(fold_crop, hoist_over_moves, fold_scale_and_shift, fold_padding),
+    "fuse": sweep(fuse_formulas, fuse_epilogue, hoist_over_moves, merge_moves, drop_copies),
+}
+
+
+def optimize(graph: Graph) -> Graph:
+    """An equivalent graph with fewer layers and no dead ones. It shares tensors with `graph`, which stays as it is."""
+    editor = Editor(graph)
+    for name, run in PASSES.items():
+        changes = editor.changes
+        run(editor)
+        if editor.changes != changes:
+            try:
+                verify(editor.graph())
+            except InvalidGraphError as error:
+                raise AssertionError(f"after the pass {name!r}, {error}") from error
+    return editor.graph()

@@ -1,0 +1,89 @@
+"""Fuses elementwise layers into each other and into the convolution before them. No bit of a result changes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgesdk.graph import Node, Tensor
+from edgesdk.graph.formula import IDENTITY, Apply, Clamp, Formula, Number, Operand, Snap, substitute, walk
+from edgesdk.graph.ops.maths import Elementwise
+from edgesdk.graph.ops.windows import Conv
+from edgesdk.passes.editor import Editor
+
+# A formula is a tree, which can double with each layer that reads its input twice.
+_MOST_TERMS = 96
+_MOST_OPERANDS = 8
+_TESTS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+
+
+def fuse_formulas(node: Node, editor: Editor) -> None:
+    """Takes into an elementwise layer those before it that nothing else reads, and that it would not repeat."""
+    while isinstance(node.op, Elementwise):
+        makers = (editor.private_producer(t, Elementwise) for t in node.inputs if t.size == node.output.size)
+        fused = next(filter(None, (_fused(maker, node) for maker in makers if maker)), None)
+        if fused is None:
+            return
+        editor.replace(node, fused)
+        node = editor.producer(fused.output) or fused
+
+
+def fuse_epilogue(node: Node, editor: Editor) -> None:
+    if not isinstance(node.op, Elementwise) or not all(tensor.is_real for tensor in (*node.inputs, node.output)):
+        return
+    makers = (editor.private_producer(tensor, Conv) for tensor in node.inputs if tensor.shape == node.output.shape)
+    # The latest convolution has the least distance to move.
+    for conv in sorted(filter(None, makers), key=editor.place, reverse=True):
+        if fused := _fused(conv, node):
+            editor.replace(node, fused)
+            return
+
+
+def _fused(first: Node, second: Node) -> Node | None:
+    """One node that does the work of `first`, then of the elementwise `second`."""
+    assert isinstance(first.op, Conv | Elementwise) and isinstance(second.op, Elementwise)
+    between = first.output
+    if isinstance(first.op, Conv):  # `between` stands for operand 0, the sum.
+        inner, own, fixed = first.op.epilogue, [between, *first.inputs[3:]], first.inputs[:3]
+    else:
+        inner, own, fixed = first.op.formula, first.inputs, []
+    stored = _as_stored(inner, own, between, floats=bool(fixed))
+    operands = list(dict.fromkeys([*own, *(tensor for tensor in second.inputs if tensor is not between)]))
+    if stored is None or len(operands) > _MOST_OPERANDS:
+        return None
+    stored = substitute(stored, [Operand(operands.index(tensor)) for tensor in own])
+    terms = [stored if tensor is between else Operand(operands.index(tensor)) for tensor in second.inputs]
+    formula = substitute(second.op.formula, terms)
+    if second.op.formula == IDENTITY and between.stored_like(second.output) and isinstance(formula, Snap):
+        formula = formula.of
+    if sum(1 for _ in walk(formula)) > _MOST_TERMS:
+        return None
+    if isinstance(first.op, Conv):
+        return Node(first.name, replace(first.op, epilogue=formula), [*fixed, *operands[1:]], second.outputs)
+    return Node(second.name, Elementwise(formula), operands, second.outputs)
+
+
+def _as_stored(formula: Formula, operands: list[Tensor], tensor: Tensor, floats: bool) -> Formula | None:
+    """The formula's value after a round trip through a tensor, if a formula can say that: it cannot cast."""
+    types = [np.dtype(np.float32) if floats or operand.is_real else operand.dtype for operand in operands]
+    natural, scales = _type(formula, types), tensor.quantization
+    if scales and not scales.per_channel and natural is not None:
+        return Snap(formula, tensor.dtype.name, float(scales.scale[0]), int(scales.zero_point[0]))
+    return formula if not scales and natural is not None and natural == tensor.dtype else None
+
+
+def _type(formula: Formula, operands: list[np.dtype[np.generic]]) -> np.dtype[np.generic] | None:
+    """The type of a formula's value. None if that is left to literals, or to mixed types."""
+    match formula:
+        case Operand(index):
+            return operands[index]
+        case Number():
+            return None
+        case Clamp(of):
+            return _type(of, operands)
+        case Snap():
+            return np.dtype(np.float32)
+        case Apply(function) if function in _TESTS:
+            return np.dtype(np.bool_)
+    arguments = formula.arguments[formula.function == "select" :]
+    types = {_type(argument, operands) for argument in arguments if not isinstance(argument, Number)}
+    return types.pop() if len(types) == 1 else None
