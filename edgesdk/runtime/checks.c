@@ -119,7 +119,8 @@ int edgesdk_check_release(const char *folder) {
     int result = 0, listed = 0;
     char name[256];
     for (uint32_t crc; !result && fscanf(list, "%*64s %8" SCNx32 " %255s", &crc, name) == 2; listed++)
-        if (!is_whole(folder, name, crc)) result = edgesdk_fail("%s/%s is damaged or missing; deploy again", folder, name);
+        if (!is_whole(folder, name, crc))
+            result = edgesdk_fail("%s/%s is damaged or missing; deploy again", folder, name);
     if (!result && (!listed || !feof(list))) result = edgesdk_fail("%s/checksums.txt is damaged; deploy again", folder);
     fclose(list);
     return result;

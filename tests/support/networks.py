@@ -144,3 +144,11 @@ def _random_layer(rng, net, x, twin):
         lambda: net.rows(x, rng.randrange(rows // 3 + 1), rng.randint(rows - rows // 3, rows)),
     ]
     return rng.choice(choices)()
+
+
+def accumulator():
+    """Its state is the running sum of its [1, 6, 6, 4] inputs, and its output that sum after a max pool."""
+    net = Network()
+    state = net.state(1, 6, 6, 4)
+    state.following = net.add(net.input(1, 6, 6, 4), state.current)
+    return net.graph(net.pool(state.following))
