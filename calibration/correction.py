@@ -8,7 +8,7 @@ from edgesdk.calibration.datasets import Sample, Samples
 from edgesdk.calibration.fidelity import accumulated_errors, compare_layers
 from edgesdk.calibration.parts import output_parts
 from edgesdk.calibration.quantizer import rebuilt
-from edgesdk.calibration.running import Network, each_sample
+from edgesdk.calibration.running import Network, over_samples
 from edgesdk.calibration.weights import shifted_bias
 from edgesdk.graph.tensor import Array
 
@@ -43,7 +43,7 @@ def _mean_errors(reference: Network, network: Network, names: set[str], samples:
         return compare_layers(reference, network, sample, names, _mean_difference)
 
     sums: defaultdict[str, Array] = defaultdict(lambda: np.zeros(()))
-    for means in each_sample(measure, samples, "Correcting biases"):
+    for means in over_samples(measure, samples, "Correcting biases"):
         for name, mean in means.items():
             sums[name] = sums[name] + np.stack([mean, np.square(mean, dtype=np.float64)])
     errors = {}

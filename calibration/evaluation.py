@@ -17,7 +17,7 @@ from edgesdk.calibration.interpreter import LiteRT
 from edgesdk.calibration.parts import decided_tensors
 from edgesdk.calibration.recipe import float_layout
 from edgesdk.calibration.report import measured_layer_rows
-from edgesdk.calibration.running import Network, each_sample
+from edgesdk.calibration.running import Network, over_samples
 from edgesdk.calibration.tasks import Judge, likely_task, open_judge, settings_for
 from edgesdk.calibration.truth import Classes, Task, Truth, find_truth, locate, plain_name
 from edgesdk.config import ConfigLike
@@ -89,7 +89,7 @@ def evaluate(
 
 
 def _run_all(run: Callable[[Sample], list[Array]], samples: Samples) -> Iterator[tuple[Sample, list[Array]]]:
-    return each_sample(lambda _, sample: (sample, run(sample)), samples, "Evaluating")
+    return over_samples(lambda _, sample: (sample, run(sample)), samples, "Evaluating")
 
 
 @contextlib.contextmanager

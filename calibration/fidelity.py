@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from edgesdk.calibration.datasets import Sample, Samples
-from edgesdk.calibration.running import Network, each_sample
+from edgesdk.calibration.running import Network, over_samples
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Array
 
@@ -79,7 +79,7 @@ def accumulated_errors(
         reference.observe(sample, visit, trace.keys())
         return errors
 
-    return summed(each_sample(measure, samples, "Measuring error"))
+    return summed(over_samples(measure, samples, "Measuring error"))
 
 
 def compare_layers(
@@ -105,4 +105,4 @@ def own_errors(reference: Network, network: Network, samples: Samples, names: Co
     def measure(_: int, sample: Sample) -> dict[str, Error]:
         return compare_layers(reference, network, sample, names, Error.between)
 
-    return summed(each_sample(measure, samples, "Measuring layers"))
+    return summed(over_samples(measure, samples, "Measuring layers"))

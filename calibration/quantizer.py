@@ -9,8 +9,8 @@ from edgesdk.calibration.layout import Layout
 from edgesdk.calibration.patches import Moments
 from edgesdk.calibration.precision import FLOAT, Precision
 from edgesdk.calibration.ranges import WIDE_HEADROOM, Ranges, scale_for
-from edgesdk.calibration.running import in_order
 from edgesdk.calibration.weights import FixedWeights, WeightRules, integer_levels, quantize_weights
+from edgesdk.emulator.throughput import in_order
 from edgesdk.graph import Graph, Node, Quantization, State, Tensor
 from edgesdk.graph.names import Names
 from edgesdk.graph.tensor import Array

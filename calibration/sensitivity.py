@@ -12,8 +12,9 @@ from edgesdk.calibration.fidelity import Error, compare_layers, summed
 from edgesdk.calibration.parts import output_parts
 from edgesdk.calibration.precision import Precision, Unit
 from edgesdk.calibration.quantizer import Quantizer, rebuilt
-from edgesdk.calibration.running import Network, in_order
+from edgesdk.calibration.running import Network
 from edgesdk.emulator.cost import products
+from edgesdk.emulator.throughput import in_order
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.tensor import Array
 from edgesdk.progress import counter

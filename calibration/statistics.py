@@ -9,7 +9,8 @@ import numpy as np
 from edgesdk.calibration.datasets import Sample, Samples
 from edgesdk.calibration.layout import channels
 from edgesdk.calibration.patches import Moments, draw_patches
-from edgesdk.calibration.running import Network, each_sample, in_order
+from edgesdk.calibration.running import Network, over_samples
+from edgesdk.emulator.throughput import in_order
 from edgesdk.errors import InputError
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.tensor import Array
@@ -59,7 +60,7 @@ def measure(
         network.observe(sample, visit)
         return extremes, patches
 
-    for number, (extremes, patches) in enumerate(each_sample(observe, samples, "Measuring ranges")):
+    for number, (extremes, patches) in enumerate(over_samples(observe, samples, "Measuring ranges")):
         for tensor, found in extremes.items():
             fold = reach[tensor][:, number * folds // len(samples)]
             np.maximum(fold, found, out=fold)
@@ -89,7 +90,7 @@ def histograms(network: Network, samples: Samples, limits: Mapping[Tensor, Array
         return found
 
     totals = {tensor: np.zeros((2, BINS), np.int64) for tensor in limits}
-    for found in each_sample(observe, samples, "Counting values"):
+    for found in over_samples(observe, samples, "Counting values"):
         for tensor, counts in found.items():
             totals[tensor] += counts
     return totals
