@@ -41,6 +41,8 @@ def manifest(graph: Graph, plan: Plan, cpu: Cpu, lowered: Lowered, scratch_bytes
         "cpu": cpu.name,
         "exact": graph.exact,
         "needs_python": any(step.kind == "python" for step in lowered.steps),
+        "static_runner": not lowered.libraries() and not any(code.needs_loader for code in lowered.foreign()),
+        "libraries": [library.name for library in lowered.libraries()],
         "spaces": [{"name": s.name, "size": s.size, "persistent": s.persistent} for s in plan.spaces],
         "scratch_bytes": scratch_bytes,
         "weight_bytes": len(lowered.weights.content),

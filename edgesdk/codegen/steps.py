@@ -4,8 +4,10 @@ import functools
 import importlib
 import math
 import pkgutil
+import platform
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from edgesdk.codegen.weights import Weights
 from edgesdk.emulator.plan import Address, Compute, Move, Plan
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.tensor import Array, Shape
-from edgesdk.kernels.launch import LOWERINGS, Context, ForeignLaunch, Launch, PythonLaunch, Rows, Split, View
+from edgesdk.kernels.launch import LOWERINGS, AnyLaunch, Context, ForeignLaunch, Launch, PythonLaunch, Rows, Split, View
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,12 @@ class Argument:
     layout: Layout
     base: Tensor | Address
     offset: int = 0
+    # How many bytes further on each repeat of the call starts.
+    advance: int = 0
 
-    def address(self, tensors: Mapping[Tensor, Address]) -> Address:
+    def address(self, tensors: Mapping[Tensor, Address], repeat: int) -> Address:
         base = tensors[self.base] if isinstance(self.base, Tensor) else self.base
-        return Address(base.space, base.offset + self.offset)
+        return base.plus(self.offset + repeat * self.advance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +45,7 @@ class Call:
     output_count: int
     rows: Rows | None = None
     split: Split | None = None
+    repeat: int = 1
 
 
 @dataclass(frozen=True)
@@ -76,9 +81,16 @@ class Lowered:
     def code(self) -> list[Kernel | ForeignLaunch | PythonLaunch]:
         return [call.code for calls in self.calls.values() for call in calls]
 
+    def foreign(self) -> list[ForeignLaunch]:
+        return [code for code in self.code() if isinstance(code, ForeignLaunch)]
 
-def lower(graph: Graph, plan: Plan, cpu: Cpu, *, checked: bool = False) -> Lowered:
+    def libraries(self) -> list[Path]:
+        return list(dict.fromkeys(library for code in self.foreign() for library in code.libraries))
+
+
+def lower(graph: Graph, plan: Plan, cpu: Cpu, *, checked: bool = False, on_board: bool = False) -> Lowered:
     _register_lowerings()
+    on_board = on_board or cpu.arch != platform.machine()
     computes = [step for step in plan.steps if isinstance(step, Compute)]
     stripes: dict[Node, int] = {}
     for step in computes:
@@ -88,9 +100,9 @@ def lower(graph: Graph, plan: Plan, cpu: Cpu, *, checked: bool = False) -> Lower
 
     lowered = Lowered([tensor for tensor in graph.tensors() if not tensor.is_constant])
     for node, is_view in {step.node: step.view for step in computes}.items():
-        context = Context(cpu, graph.exact, stripes.get(node))
+        context = Context(cpu, graph.exact, stripes.get(node), plan.scratch_budget, on_board, checked)
         launches = [] if is_view else LOWERINGS[type(node.op)](node, node.op, context)
-        lowered.calls[node] = [_bind(launch, node, context, lowered.weights, checked) for launch in launches]
+        lowered.calls[node] = [_bind(launch, node, context, lowered.weights) for launch in launches]
     for planned in plan.steps:
         if isinstance(planned, Move):
             lowered.steps.append(Step("move", addresses=(planned.source, planned.target), bounds=(0, planned.size)))
@@ -110,49 +122,55 @@ def _steps_of(compute: Compute, calls: list[Call]) -> list[Step]:
             (row * tensor.nbytes // tensor.shape[1] for row in compute.rows) if compute.rows else (0, tensor.nbytes)
         )
         base = compute.addresses[tensor]
-        pieces.append(Piece(tensor, start, end - start, Address(base.space, base.offset + start)))
+        pieces.append(Piece(tensor, start, end - start, base.plus(start)))
     steps = []
     for call in calls:
         bounds = (0, 0)
         if compute.rows:
             assert call.rows, f"{compute.node.name} is planned in stripes, which its kernel cannot run"
             bounds = (compute.rows[0] * call.rows.per_row, compute.rows[1] * call.rows.per_row)
-        addresses = tuple(argument.address(compute.addresses) for argument in call.arguments)
         kind = "python" if isinstance(call.code, PythonLaunch) else "kernel"
-        steps.append(Step(kind, compute.node, call, addresses, bounds, tuple(pieces) if call is calls[-1] else ()))
-    return steps or [Step("view", compute.node, pieces=tuple(pieces))]
+        for repeat in range(call.repeat):
+            addresses = tuple(argument.address(compute.addresses, repeat) for argument in call.arguments)
+            steps.append(Step(kind, compute.node, call, addresses, bounds))
+    last = steps.pop() if steps else Step("view", compute.node)
+    return [*steps, replace(last, pieces=tuple(pieces))]
 
 
-def _bind(
-    launch: Launch | ForeignLaunch | PythonLaunch, node: Node, context: Context, weights: Weights, checked: bool
-) -> Call:
-    if isinstance(launch, PythonLaunch):
-        tensors = (*node.inputs, *node.outputs)
-        return Call(launch, tuple(_argument(tensor, weights) for tensor in tensors), len(node.outputs))
-    inputs = [_argument(source, weights) for source in launch.inputs]
-    outputs = [_argument(result, weights) for result in launch.outputs]
-    if isinstance(launch, ForeignLaunch):
-        return Call(launch, (*inputs, *outputs), len(outputs))
-
+def kernel_of(launch: Launch, context: Context) -> tuple[Kernel, list[Tensor | View | Array]]:
+    """A launch's kernel, and what that reads: the launch's inputs, then their scales and the outputs'."""
     tables = [table for source in launch.inputs for table in _quantization_tables(source, reciprocal=False)]
     tables += [table for result in launch.outputs for table in _quantization_tables(result, reciprocal=True)]
-    rows = launch.rows if context.stripe else None
-    split = launch.split
-    if split and outputs[0].layout.shape[split.axis] < 2 * split.granule:
-        split = None
     kernel = Kernel(
         launch.define,
         context.cpu,
-        tuple(argument.layout for argument in inputs),
-        tuple(argument.layout for argument in outputs),
+        tuple(map(_layout, launch.inputs)),
+        tuple(map(_layout, launch.outputs)),
         dict(launch.options),
-        frozenset(part.axis for part in (rows, split) if part),
+        frozenset(part.axis for part in _open_parts(launch, context) if part),
         launch.relaxed,
-        checked,
+        context.checked,
     )
-    return Call(
-        kernel, (*inputs, *(_argument(table, weights) for table in tables), *outputs), len(outputs), rows, split
-    )
+    return kernel, [*launch.inputs, *tables]
+
+
+def _open_parts(launch: Launch, context: Context) -> tuple[Rows | None, Split | None]:
+    split = launch.split
+    is_worth_splitting = split and launch.outputs[0].shape[split.axis] >= 2 * split.granule
+    return launch.rows if context.stripe else None, split if is_worth_splitting else None
+
+
+def _bind(launch: AnyLaunch, node: Node, context: Context, weights: Weights) -> Call:
+    def arguments(*sources: Tensor | View | Array) -> tuple[Argument, ...]:
+        return tuple(_argument(source, weights) for source in sources)
+
+    if isinstance(launch, PythonLaunch):
+        return Call(launch, arguments(*node.inputs, *node.outputs), len(node.outputs))
+    if isinstance(launch, ForeignLaunch):
+        return Call(launch, arguments(*launch.inputs, *launch.outputs), len(launch.outputs))
+    kernel, inputs = kernel_of(launch, context)
+    rows, split = _open_parts(launch, context)
+    return Call(kernel, arguments(*inputs, *launch.outputs), len(launch.outputs), rows, split, launch.repeat)
 
 
 def _as_view(source: Tensor | View | Array) -> View:
@@ -162,13 +180,19 @@ def _as_view(source: Tensor | View | Array) -> View:
     return View(tensor, tensor.shape)
 
 
-def _argument(source: Tensor | View | Array, weights: Weights) -> Argument:
+def _layout(source: Tensor | View | Array) -> Layout:
     view = _as_view(source)
     tensor, shape = view.tensor, tuple(map(int, view.shape))
     channels = tensor.quantization.scale.size if tensor.quantization and not view.raw else 0
     strides = dense_strides(shape) if view.strides is None else tuple(map(int, view.strides))
+    return Layout(tensor.dtype, shape, strides, channels)
+
+
+def _argument(source: Tensor | View | Array, weights: Weights) -> Argument:
+    view = _as_view(source)
+    tensor, itemsize = view.tensor, view.tensor.dtype.itemsize
     base = weights.place(tensor.values) if tensor.is_constant else tensor
-    return Argument(Layout(tensor.dtype, shape, strides, channels), base, view.offset * tensor.dtype.itemsize)
+    return Argument(_layout(view), base, view.offset * itemsize, view.advance * itemsize)
 
 
 def _quantization_tables(source: Tensor | View | Array, *, reciprocal: bool) -> list[Array]:

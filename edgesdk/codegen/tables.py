@@ -1,6 +1,8 @@
 """Writes a lowered program as the C tables that program.h describes."""
 
+import zlib
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -12,7 +14,7 @@ from edgesdk.emulator.plan import Address, Plan
 from edgesdk.graph import Graph
 from edgesdk.kernels.launch import PythonLaunch
 
-_HALIDE_TYPE_CODES = {"i": 0, "u": 1, "b": 1, "f": 2}
+_HALIDE_TYPE_CODES = {"i": 0, "u": 1, "b": 1, "f": 2, "c": 1}
 
 
 def c_string(text: str) -> str:
@@ -26,7 +28,7 @@ def program_source(graph: Graph, plan: Plan, cpu: Cpu, lowered: Lowered, scratch
     calls = [call for calls in lowered.calls.values() for call in calls if not isinstance(call.code, PythonLaunch)]
     code = {call.code.symbol: call.code for call in calls if not isinstance(call.code, PythonLaunch)}
     initial_states = [lowered.weights.place(state.initial) for state in graph.states]
-    return _TEMPLATES.get_template("program.c.j2").render(
+    return C_TEMPLATES.get_template("codegen/program.c.j2").render(
         graph=graph,
         plan=plan,
         cpu=cpu,
@@ -40,6 +42,7 @@ def program_source(graph: Graph, plan: Plan, cpu: Cpu, lowered: Lowered, scratch
         edges={*graph.inputs, *graph.outputs},
         initial_states=initial_states,
         weight_bytes=len(lowered.weights.content),
+        weight_crc=zlib.crc32(lowered.weights.content),
         scratch_bytes=scratch_bytes,
     )
 
@@ -52,10 +55,10 @@ def _address(address: Address) -> str:
     return f"{{{address.space}, {address.offset}}}"
 
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("edgesdk.codegen", "."), undefined=jinja2.StrictUndefined, trim_blocks=True
+C_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent.parent), undefined=jinja2.StrictUndefined, trim_blocks=True
 )
-_TEMPLATES.filters.update(
+C_TEMPLATES.filters.update(
     c_string=c_string,
     address=_address,
     hex_float=lambda value: f"{float(value).hex()}f",

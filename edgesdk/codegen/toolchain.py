@@ -20,9 +20,9 @@ def triple(arch: str, *, static: bool = False) -> str:
     return f"{arch}-linux-musl" if static else f"{arch}-linux-gnu.2.28"
 
 
-def zig(*arguments: str | Path) -> None:
+def zig(*arguments: str | Path, folder: Path | None = None) -> None:
     program = Path(ziglang.__file__).with_name("zig")
-    done = subprocess.run([program, *arguments], capture_output=True, text=True, errors="replace", check=False)
+    done = subprocess.run([program, *arguments], cwd=folder, capture_output=True, text=True, errors="replace")
     if done.returncode:
         raise InputError(f"the C compiler failed:\n{done.stderr.strip()}")
 
@@ -32,26 +32,34 @@ def compile_c(source: str, target: str, *flags: str) -> Path:
 
     def build(folder: Path) -> None:
         (folder / "code.c").write_text(source, encoding="utf-8")
-        zig("cc", "-target", target, *C_FLAGS, *flags, "-I", RUNTIME, "-c", folder / "code.c", "-o", folder / "code.o")
+        zig("cc", "-target", target, *C_FLAGS, *flags, "-I", RUNTIME, "-c", "code.c", "-o", "code.o", folder=folder)
         (folder / "code.c").unlink()
 
     return cached("c", digest(toolchain_version(), source, target, *flags), build) / "code.o"
 
 
+def run_linker(result: Path, target: str, *inputs: str | Path) -> None:
+    zig("cc", "-target", target, "-s", "-Wl,--gc-sections", *inputs, "-o", result)
+
+
+def archive(name: str, members: Sequence[Path]) -> Path:
+    """A static library of objects, and of the members of other archives. It holds no dates or paths."""
+    key = digest(toolchain_version(), name, *(member.read_bytes() for member in members))
+    return cached("archive", key, lambda folder: zig("ar", "qcsDL", folder / name, *members)) / name
+
+
 def link(name: str, target: str, objects: Sequence[Path], *flags: str | Path) -> Path:
     """Links objects from the cache, whose paths stand for their contents."""
-
-    def build(folder: Path) -> None:
-        zig("cc", "-target", target, "-s", "-Wl,--gc-sections", *objects, *flags, "-o", folder / name)
-
-    return cached("link", digest(toolchain_version(), name, target, *map(str, (*objects, *flags))), build) / name
+    key = digest(toolchain_version(), name, target, *map(str, (*objects, *flags)))
+    return cached("link", key, lambda folder: run_linker(folder / name, target, *objects, *flags)) / name
 
 
-def link_library(name: str, target: str, objects: Sequence[Path], *flags: str | Path) -> Path:
-    """A shared library that exports only edgesdk's own names."""
-    script = cached(
-        "script", "exports", lambda folder: (folder / "exports").write_text("{ global: edgesdk_*; local: *; };")
-    )
+def link_library(
+    name: str, target: str, objects: Sequence[Path], *flags: str | Path, exports: str = "edgesdk_*"
+) -> Path:
+    """A shared library that exports only the names that match `exports`."""
+    text = f"{{ global: {exports}; local: *; }};"
+    script = cached("script", digest(text), lambda folder: (folder / "exports").write_text(text))
     # Nothing here needs zig's compiler-rt, which takes seconds to build for each target.
     options = (
         "-shared",

@@ -1,0 +1,58 @@
+"""Joins a program's objects to the C runtime. It needs neither the graph nor Halide, only a linkable folder."""
+
+import json
+import shutil
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from edgesdk.codegen.cache import cached, digest
+from edgesdk.codegen.cpus import CPUS
+from edgesdk.codegen.toolchain import RUNTIME, archive, compile_c, link_library, run_linker, toolchain_version, triple
+
+MODEL_ARCHIVE = "model.a"
+_CORE = ("model.c", "checks.c", "threads.c")
+_SHIPPED = ("edgesdk.h", "edgesdk_runtime.py")
+
+
+def runtime_objects(names: Iterable[str], target: str, *flags: str) -> list[Path]:
+    return [compile_c((RUNTIME / name).read_text(encoding="utf-8"), target, *flags) for name in names]
+
+
+def runtime_library(arch: str) -> Path:
+    """libedgesdk.so, which opens any model.so."""
+    return link_library("libedgesdk.so", triple(arch), runtime_objects(_core_and_runner(), triple(arch)))
+
+
+def library_flags(libraries: Sequence[Path]) -> tuple[str | Path, ...]:
+    """Links against shared libraries that will lie beside the result."""
+    return (*libraries, "-Wl,-rpath,$ORIGIN") if libraries else ()
+
+
+def board_program(linkable: Path) -> Path:
+    """A linkable program with the runner, the header and the Python file in place of model.a."""
+    manifest = json.loads((linkable / "manifest.json").read_bytes())
+    target = triple(CPUS[manifest["cpu"]].arch, static=manifest["static_runner"])
+    runner = runtime_objects(_core_and_runner(), target, "-DEDGESDK_RUNNER", "-DEDGESDK_LINKED")
+    files = [*sorted(path for path in linkable.iterdir() if path.is_file()), *(RUNTIME / name for name in _SHIPPED)]
+
+    def fill(folder: Path) -> None:
+        for path in files:
+            shutil.copy(path, folder)
+        libraries = [folder / name for name in manifest["libraries"]]
+        run_linker(folder / "runner", target, *runner, folder / MODEL_ARCHIVE, *library_flags(libraries))
+        (folder / MODEL_ARCHIVE).unlink()
+
+    contents = (part for path in files for part in (path.name, path.read_bytes()))
+    return cached("board", digest(toolchain_version(), *map(str, runner), *contents), fill)
+
+
+def static_library(linkable: Path) -> tuple[Path, list[Path]]:
+    """libedgesdk.a, which has the C API and the model in it, and the shared libraries that its layers need."""
+    manifest = json.loads((linkable / "manifest.json").read_bytes())
+    core = runtime_objects(_CORE, triple(CPUS[manifest["cpu"]].arch), "-DEDGESDK_LINKED")
+    libraries = [linkable / name for name in manifest["libraries"]]
+    return archive("libedgesdk.a", [*core, linkable / MODEL_ARCHIVE]), libraries
+
+
+def _core_and_runner() -> list[str]:
+    return [*_CORE, *sorted(path.name for path in RUNTIME.glob("runner*.c"))]
