@@ -10,7 +10,7 @@ from edgesdk.codegen.cpus import CPUS
 from edgesdk.codegen.toolchain import RUNTIME, archive, compile_c, link_library, run_linker, toolchain_version, triple
 
 MODEL_ARCHIVE = "model.a"
-_CORE = ("model.c", "checks.c", "threads.c")
+_CORE = ("model.c", "checks.c", "frame.c", "threads.c")
 _SHIPPED = ("edgesdk.h", "edgesdk_runtime.py")
 
 
