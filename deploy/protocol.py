@@ -23,7 +23,6 @@ class Flag(enum.IntFlag):
     RESET = 1  # clear the state first
     LAYERS = 2  # send every slot, not only the outputs
     CHECK = 4  # leave out the slots that hold what the PC expects
-    BRIEF = 8  # say which slots, without their values
 
 
 @dataclass(frozen=True)
@@ -63,15 +62,13 @@ class Protocol:
         return self.request(flags | Flag.CHECK, inputs) + struct.pack(f"<{len(hashes)}I", *hashes)
 
     def reply(self, read: Callable[[int], bytes]) -> Values:
-        """One frame's reply. A slot that came without its values is an empty array."""
         values: Values = {}
         while (record := _RECORD.unpack(read(_RECORD.size))) != (-1, 0):
             slot, size = record
-            if not 0 <= slot < len(self.slots) or size not in (0, self.slots[slot].nbytes):
+            if not 0 <= slot < len(self.slots) or size != self.slots[slot].nbytes:
                 raise BoardError("the runner's reply does not fit this model; deploy again")
             tensor = self.slots[slot]
-            array = np.frombuffer(bytearray(read(size)), tensor.dtype)
-            values[slot] = array.reshape(tensor.shape) if size == tensor.nbytes else array
+            values[slot] = np.frombuffer(bytearray(read(size)), tensor.dtype).reshape(tensor.shape)
         return values
 
     def layers(self, values: Values) -> dict[str, Array]:

@@ -55,6 +55,10 @@ uint8_t *runner_data(const runner *self, edgesdk_address address) {
     return edgesdk_space_data(self->model, address.space) + address.offset;
 }
 
+size_t runner_slot_count(const edgesdk_program *program) {
+    return (size_t)program->tensor_count + program->state_count + program->output_count;
+}
+
 int runner_open(runner *self, edgesdk_hook python, void *user) {
     self->model = edgesdk_open_with(self->settings->folder, &self->settings->options, python, user);
     if (!self->model) return runner_fail(RUNNER_CANNOT_RUN, "%s", edgesdk_last_error());
@@ -118,7 +122,7 @@ static void report_crash(int number) {
 }
 
 static void print_tensor(FILE *out, const char *role, const edgesdk_tensor *tensor) {
-    static const char *const types[] = {"float32", "int8", "uint8", "int16", "int32", "int64", "bool"};
+    static const char *const types[] = {"float32", "int8", "uint8", "int16", "int32", "int64", "bool", "complex64"};
     fprintf(out, "%-6s %s: %s[", role, tensor->name, types[tensor->type]);
     for (int axis = 0; axis < tensor->rank; axis++) fprintf(out, "%s%d", axis ? "," : "", tensor->shape[axis]);
     fprintf(out, "], %zu bytes", tensor->bytes);
@@ -197,7 +201,8 @@ int edgesdk_main(int argc, char **argv, edgesdk_hook python, void *user) {
     runner_settings settings = {.folder = dirname(program), .runs = 1000, .seconds = 3, .instances = 1};
     if (parse_options(argc - 1, argv + 1, &settings)) return RUNNER_BAD_INPUT;
     if (settings.file_count && command != runner_run) return runner_fail(RUNNER_BAD_INPUT, "%s takes no files", argv[1]);
-    if (!settings.unchecked && runner_verify(&settings)) return RUNNER_FAILED;
+    if (!settings.unchecked && edgesdk_check_release(settings.folder))
+        return runner_fail(RUNNER_FAILED, "%s", edgesdk_last_error());
 
     static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP};
     for (size_t i = 0; i < sizeof crashes / sizeof *crashes; i++) signal(crashes[i], report_crash);

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "program.h"
+#include "checks.h"
 
 /* Exit statuses, as on the PC. */
 enum { RUNNER_OK, RUNNER_FAILED, RUNNER_BAD_INPUT, RUNNER_CANNOT_RUN };
@@ -38,7 +38,8 @@ int runner_fail(int status, const char *format, ...) __attribute__((format(print
 void *runner_allocate(size_t count, size_t size);
 FILE *runner_release_file(const runner_settings *settings, const char *name);
 uint8_t *runner_data(const runner *self, edgesdk_address address);
-uint32_t runner_crc32(uint32_t crc, const uint8_t *data, size_t size);
+/* A slot is a tensor, a state as a frame leaves it, or an output, numbered in that order. */
+size_t runner_slot_count(const edgesdk_program *program);
 
 int runner_open(runner *self, edgesdk_hook python, void *user);
 void runner_close(runner *self);
@@ -46,7 +47,6 @@ int runner_read_inputs(runner *self, FILE *file);
 /* Runs one frame. `observer`, if any, is called after each step. */
 int runner_frame(runner *self, edgesdk_hook observer, void *user);
 
-int runner_verify(const runner_settings *settings);
 int runner_selftest(runner *self);
 int runner_first_sample(runner *self);
 int runner_run(runner *self);

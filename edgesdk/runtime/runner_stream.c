@@ -1,6 +1,5 @@
 /* `runner stream`: the board's half of deploy/stream.py. All numbers are little-endian.
 
-   A slot is a tensor, a state or an output, numbered in that order.
    Request: uint32 flags, the inputs, and with CHECK a uint32 CRC-32 for each slot.
    Reply: records of int64 slot, int64 size and that many bytes, then the record (-1, 0). */
 #include <stdlib.h>
@@ -12,7 +11,6 @@ enum {
     RESET = 1,  /* clear the state first */
     LAYERS = 2, /* send every slot, not only the outputs */
     CHECK = 4,  /* leave out the slots whose CRC is the expected one */
-    BRIEF = 8,  /* send the records without their bytes */
 };
 
 typedef struct {
@@ -28,8 +26,8 @@ static void send_record(FILE *out, int64_t slot, const uint8_t *data, size_t siz
 }
 
 static void offer(session *self, int slot, const uint8_t *data, size_t size) {
-    if (self->flags & CHECK && runner_crc32(0, data, size) == self->expected[slot]) return;
-    send_record(self->runner->out, slot, data, self->flags & BRIEF ? 0 : size);
+    if (self->flags & CHECK && edgesdk_crc32(0, data, size) == self->expected[slot]) return;
+    send_record(self->runner->out, slot, data, size);
 }
 
 static int offer_pieces(void *user, int index) {
@@ -74,7 +72,7 @@ static int serve_frame(session *self, size_t slots) {
 
 int runner_stream(runner *open) {
     const edgesdk_program *program = open->program;
-    size_t slots = program->tensor_count + program->state_count + program->output_count;
+    size_t slots = runner_slot_count(program);
     session self = {.runner = open,
                     .expected = runner_allocate(slots, sizeof(uint32_t)),
                     .striped = runner_allocate(program->tensor_count, sizeof(uint8_t *))};
