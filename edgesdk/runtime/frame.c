@@ -1,0 +1,178 @@
+/* Walks the steps of a frame. */
+#include <string.h>
+
+#include "model.h"
+
+uint8_t *edgesdk_space_data(const edgesdk_model *model, int space) {
+    return space == EDGESDK_WEIGHTS ? model->weights : model->spaces[space];
+}
+
+static uint8_t *at(const edgesdk_model *model, edgesdk_address address) {
+    return edgesdk_space_data(model, address.space) + address.offset;
+}
+
+static void crop(edgesdk_buffer *buffer, edgesdk_dimension *dimension, int64_t begin, int64_t end) {
+    buffer->host += (begin - dimension->min) * dimension->stride * ((buffer->type_bits + 7) / 8);
+    dimension->min = (int32_t)begin;
+    dimension->extent = (int32_t)(end - begin);
+}
+
+/* Calls one of the current step's functions for a part of its outputs. */
+static int call_with_buffers(edgesdk_model *model, int (*function)(void **), int thread, int part, int parts) {
+    const edgesdk_step *step = &model->program->steps[model->current_step];
+    const edgesdk_call *call = step->call;
+    edgesdk_context *context = &model->contexts[thread];
+    int count = call->argument_count, first_output = count - call->output_count;
+    edgesdk_buffer buffers[count];
+    edgesdk_dimension cropped[call->output_count][EDGESDK_MAX_RANK];
+    void *arguments[count + 1];
+    context->instance = &model->steps[model->current_step].instance;
+    arguments[0] = &context;
+    for (int i = 0; i < count; i++) {
+        const edgesdk_layout *layout = &call->layouts[i];
+        edgesdk_buffer *buffer = arguments[i + 1] = &buffers[i];
+        *buffer = (edgesdk_buffer){.host = at(model, step->arguments[i]), .type_code = layout->type_code,
+                                   .type_bits = layout->type_bits, .type_lanes = 1, .rank = layout->rank,
+                                   .dimensions = layout->dimensions};
+        if (i < first_output || (call->row_axis < 0 && parts == 1)) continue;
+        edgesdk_dimension *dimensions = cropped[i - first_output];
+        buffer->dimensions = memcpy(dimensions, layout->dimensions, (size_t)layout->rank * sizeof *dimensions);
+        if (call->row_axis >= 0) crop(buffer, &dimensions[call->row_axis], step->begin, step->end);
+        if (parts == 1) continue;
+        edgesdk_dimension *shared = &dimensions[call->split_axis];
+        int64_t granules = shared->extent / call->granule;
+        int64_t begin = (granules * part + parts - 1) / parts * call->granule;
+        int64_t end = part + 1 == parts ? shared->extent : (granules * (part + 1) + parts - 1) / parts * call->granule;
+        crop(buffer, shared, shared->min + begin, shared->min + end);
+    }
+    return function(arguments);
+}
+
+static int run_part(void *job, int thread, int part, int parts) {
+    edgesdk_model *model = job;
+    return call_with_buffers(model, model->program->steps[model->current_step].call->kernel->run, thread, part, parts);
+}
+
+static int most_parts(const edgesdk_step *step) {
+    const edgesdk_call *call = step->call;
+    if (call->split_axis == call->row_axis) return (int)((step->end - step->begin) / call->granule);
+    return call->layouts[call->argument_count - 1].dimensions[call->split_axis].extent / call->granule;
+}
+
+static int share(edgesdk_model *model, edgesdk_task task, void *job, int parts) {
+    model->is_sharing = 1;
+    int result = edgesdk_team_share(model->team, task, job, parts, &model->steps[model->current_step].pace);
+    model->is_sharing = 0;
+    return result;
+}
+
+typedef struct {
+    edgesdk_context *owner;
+    edgesdk_share_task task;
+    void *job;
+} kernel_job;
+
+static int run_kernel_job(void *argument, int thread, int part, int parts) {
+    kernel_job *shared = argument;
+    edgesdk_context *mine = &shared->owner->model->contexts[thread];
+    if (thread) mine->instance = shared->owner->instance;
+    return shared->task(shared->job, mine, part, parts);
+}
+
+static int share_for_kernel(edgesdk_context *self, edgesdk_share_task task, void *job, int parts) {
+    edgesdk_model *model = self->model;
+    if (model->is_sharing || !model->steps[model->current_step].opened) return task(job, self, 0, 1);
+    return share(model, run_kernel_job, &(kernel_job){self, task, job}, parts);
+}
+
+static int run_kernel(edgesdk_model *model, const edgesdk_step *step) {
+    if (model->threads == 1 || step->call->split_axis < 0) return run_part(model, 0, 0, 1);
+    return share(model, run_part, model, most_parts(step));
+}
+
+static int run_frame(void *argument) {
+    edgesdk_model *model = argument;
+    for (int index = model->current_step; index < model->end_step; index++) {
+        const edgesdk_step *step = &model->program->steps[index];
+        int result = 0;
+        model->current_step = index;
+        if (step->kind == EDGESDK_STEP_KERNEL)
+            result = run_kernel(model, step);
+        else if (step->kind == EDGESDK_STEP_MOVE)
+            memmove(at(model, step->arguments[1]), at(model, step->arguments[0]), (size_t)step->end);
+        else if (step->kind == EDGESDK_STEP_PYTHON)
+            result = model->python(model->python_user, index);
+        if (!result && model->observer) result = model->observer(model->observer_user, index);
+        if (result) return result;
+    }
+    return 0;
+}
+
+static int fail_in_step(edgesdk_model *model, int code) {
+    int layer = model->program->steps[model->current_step].layer;
+    const char *why = "";
+    for (int thread = 0; thread < model->threads; thread++)
+        if (model->contexts[thread].error[0]) why = model->contexts[thread].error;
+    edgesdk_fail("layer '%s' failed with code %d%s%s", layer < 0 ? "(a copy)" : model->program->layers[layer], code,
+                 *why ? ": " : "", why);
+    for (int thread = 0; thread < model->threads; thread++)
+        model->contexts[thread].error[0] = 0, model->contexts[thread].block_count = 0;
+    return -1;
+}
+
+int edgesdk_run_steps(edgesdk_model *model, int begin, int end) {
+    if (!model) return edgesdk_fail("the model is not open");
+    model->current_step = begin;
+    model->end_step = end;
+    int result = edgesdk_team_run(model->team, run_frame, model);
+    return result ? fail_in_step(model, result) : 0;
+}
+
+int edgesdk_run(edgesdk_model *model, const void *const *inputs, void *const *outputs) {
+    if (!model) return edgesdk_fail("the model is not open");
+    const edgesdk_program *program = model->program;
+    for (int i = 0; i < program->input_count; i++)
+        if (!inputs || !inputs[i]) return edgesdk_fail("input %d has no buffer", i);
+    for (int i = 0; i < program->output_count; i++)
+        if (!outputs || !outputs[i]) return edgesdk_fail("output %d has no buffer", i);
+    for (int i = 0; i < program->input_count; i++)
+        memcpy(at(model, program->inputs[i].address), inputs[i], edgesdk_input(model, i)->bytes);
+    if (edgesdk_run_steps(model, 0, program->step_count)) return -1;
+    for (int i = 0; i < program->output_count; i++)
+        memcpy(outputs[i], at(model, program->outputs[i].address), edgesdk_output(model, i)->bytes);
+    return 0;
+}
+
+static void reset_state(edgesdk_model *model) {
+    for (int i = 0; i < model->program->state_count; i++) {
+        const edgesdk_state *state = &model->program->states[i];
+        memcpy(at(model, state->address), at(model, state->initial), state->size);
+    }
+}
+
+void edgesdk_reset(edgesdk_model *model) {
+    reset_state(model);
+    if (model->python) model->python(model->python_user, EDGESDK_RESET);
+}
+
+int edgesdk_prepare_steps(edgesdk_model *model) {
+    reset_state(model);
+    for (int thread = 0; thread < model->threads; thread++) model->contexts[thread].share = share_for_kernel;
+    for (int index = 0; index < model->program->step_count; index++) {
+        const edgesdk_step *step = &model->program->steps[index];
+        model->current_step = index;
+        if (step->kind == EDGESDK_STEP_PYTHON && !model->python)
+            return edgesdk_fail("layer '%s' runs in Python: use edgesdk_runtime.py",
+                                model->program->layers[step->layer]);
+        if (step->kind != EDGESDK_STEP_KERNEL) continue;
+        int result = step->call->kernel->open ? call_with_buffers(model, step->call->kernel->open, 0, 0, 1) : 0;
+        if (result) return fail_in_step(model, result);
+        model->steps[index].opened = 1;
+    }
+    return 0;
+}
+
+void edgesdk_observe(edgesdk_model *model, edgesdk_hook observer, void *user) {
+    model->observer = observer;
+    model->observer_user = user;
+}

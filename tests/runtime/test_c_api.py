@@ -1,0 +1,94 @@
+import shutil
+import subprocess
+
+import pytest
+
+from edgesdk.codegen.cpus import CPUS, host_cpu, host_cpus
+from edgesdk.codegen.linking import static_library
+from edgesdk.codegen.program import build_program
+from edgesdk.codegen.toolchain import RUNTIME
+from edgesdk.config.memory import MemorySettings
+from edgesdk.deploy.release import CHECKSUMS, Release, program_files
+from edgesdk.emulator.memory import plan_memory
+from edgesdk.runtime.edgesdk_runtime import Model, ModelError
+from support import needs
+from support.applications import APPLICATION, build_application
+from support.networks import Network, accumulator, mobile_network
+
+
+def built(graph, cpu, **options):
+    return build_program(graph, plan_memory(graph, MemorySettings()), cpu, **options)
+
+
+def run(*command, status=0):
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    assert done.returncode == status, done.stderr
+    return done.stderr if status else done.stdout
+
+
+@pytest.fixture(scope="module")
+def application(program, tmp_path_factory):
+    output = tmp_path_factory.mktemp("c") / "application"
+    return build_application(APPLICATION, output, host_cpu().arch, RUNTIME, program / "libedgesdk.so")
+
+
+@pytest.fixture
+def release(program, tmp_path):
+    folder = shutil.copytree(program, tmp_path / "release")
+    (folder / CHECKSUMS).write_bytes(Release.of(program_files(folder)).checksums)
+    return folder
+
+
+def test_the_shared_library_does_what_its_header_says(application, release):
+    run(application, "api", release)
+
+
+def test_open_takes_the_planned_memory_and_runs_take_none(application):
+    folder = built(mobile_network(128), host_cpu())
+    run(application, "heap", folder)
+    manifest = Model(folder).manifest
+    planned = manifest["spaces"][0]["size"] + manifest["scratch_bytes"]
+    # The rest is the loader's, the model's record and 32 bytes a step.
+    assert planned < int(run(application, "open", folder)) < planned + 8192
+
+
+@pytest.mark.parametrize("name", ["model.so", "libedgesdk.so", "weights.bin", "manifest.json", CHECKSUMS])
+@pytest.mark.parametrize("harm", [lambda data: data[: len(data) // 2 - 3], lambda data: data[:-1] + b"\xff"])
+def test_a_damaged_release_is_refused_with_a_message(application, release, name, harm):
+    (release / name).write_bytes(harm((release / name).read_bytes()))
+    assert "damaged" in run(application, "open", release, status=2)
+    with pytest.raises(ModelError, match="damaged"):
+        Model(release)
+
+
+def test_a_static_application_takes_only_its_own_weights(tmp_path):
+    folder = shutil.copytree(built(accumulator(), host_cpu(), linkable=True), tmp_path / "model")
+    application = build_application(APPLICATION, tmp_path / "app", host_cpu().arch, RUNTIME, static_library(folder)[0])
+    (folder / "model.so").unlink()
+    run(application, "api", folder)
+    (folder / "weights.bin").write_bytes((folder / "weights.bin").read_bytes()[::-1])
+    assert "another model's" in run(application, "open", folder, status=2)
+
+
+@pytest.mark.parametrize("cpu", CPUS.values(), ids=CPUS)
+def test_exactly_the_cpus_that_this_pc_lists_are_accepted(application, cpu):
+    net = Network()
+    folder = built(net.graph(net.reshape(net.input(1, 4), 4)), cpu)
+    if cpu in host_cpus():
+        run(application, "open", folder)
+        return
+    assert "CPU" in run(application, "open", folder, status=2)
+    with pytest.raises(ModelError, match=cpu.name):
+        Model(folder)
+
+
+@pytest.mark.slow
+def test_a_fully_static_arm_application_refuses_a_cpu_without_dot_products(tmp_path):
+    qemu = needs.program("qemu-aarch64", "qemu-user")
+    folder = built(accumulator(), CPUS["cortex-a76"], linkable=True)
+    library = static_library(folder)[0]
+    application = build_application(APPLICATION, tmp_path / "app", "aarch64", RUNTIME, library, static=True)
+    for command in ("api", "heap"):
+        run(qemu, "-cpu", "cortex-a76", application, command, folder)
+    message = run(qemu, "-cpu", "cortex-a53", application, "open", folder, status=2)
+    assert "built for cortex-a76, but this CPU lacks asimddp" in message
