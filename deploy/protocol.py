@@ -40,6 +40,10 @@ class Protocol:
         return Protocol(manifest, [*tensors, *ends])
 
     @property
+    def needs_python(self) -> bool:
+        return bool(self.manifest["needs_python"])
+
+    @property
     def states(self) -> range:
         return range(len(self.manifest["tensors"]), self.outputs.start)
 

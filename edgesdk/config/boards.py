@@ -44,7 +44,7 @@ BoardPath = Annotated[str, _matching(r"[^\x00-\x1f]+", "a path on the board")]
 class BoardSettings(Section):
     host: Host = Field(description="A host name, an IP address or an alias in ~/.ssh/config.")
     port: int | None = Field(None, ge=1, le=65535, description="The SSH port. Default: from ~/.ssh/config, else 22.")
-    user: User | None = Field(None, description="Who logs in. Default: from ~/.ssh/config, else root.")
+    user: User | None = Field(None, description="Who logs in. Default: from ~/.ssh/config, else your own name.")
     identity_file: ProjectPath | None = Field(None, description="A private key to try first.")
     password_env: Annotated[str, _matching(r"[A-Z_][A-Z0-9_]*", "the name of an environment variable")] = Field(
         "EDGESDK_PASSWORD", description="The environment variable that holds the password, if one is needed."

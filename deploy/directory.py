@@ -1,0 +1,130 @@
+"""Turns what `--board` says into boards: from the project's config, the user's own boards and ~/.ssh/config."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import yaml
+
+from edgesdk.codegen.cache import digest
+from edgesdk.codegen.targets import DEFAULT_TARGET, find_target
+from edgesdk.config import ConfigLike
+from edgesdk.config.boards import VIRTUAL, BoardKeys, BoardSettings
+from edgesdk.config.document import Document, read_document
+from edgesdk.config.loading import validate
+from edgesdk.config.settings import Config
+from edgesdk.deploy.board import Board
+from edgesdk.deploy.ssh.endpoint import is_alias
+from edgesdk.errors import InputError
+from edgesdk.files import replacing
+from edgesdk.project import Project, find_config
+from edgesdk.text import suggestion
+
+BoardNames = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Entry:
+    settings: BoardSettings
+    # The file that defines it.
+    source: Path | None
+    is_users: bool
+
+
+@dataclass(frozen=True)
+class Directory:
+    """The boards that a project knows. `folder` is the project's, and `target` is what its virtual board is."""
+
+    config: Config | None
+    folder: Path
+    target: str
+
+    @staticmethod
+    def of(project: Project) -> "Directory":
+        folder = project.config.document.folder if project.config else project.bundle.path.parent
+        return Directory(project.config, folder, project.bundle.summary["target"]["name"])
+
+    @staticmethod
+    def without_bundle(config: ConfigLike) -> "Directory":
+        if found := find_config(config):
+            return Directory(found, found.document.folder, found.target)
+        return Directory(None, Path.cwd(), DEFAULT_TARGET)
+
+    @property
+    def project(self) -> str:
+        """Whose model it is, for a board that several projects share."""
+        return (self.config and self.config.project) or digest(bytes(self.folder.resolve()))[:16]
+
+    @functools.cached_property
+    def entries(self) -> dict[str, Entry]:
+        """The user's boards and the project's, which win."""
+        files = sorted(user_folder().glob("*.yaml"))
+        found = {path.stem: Entry(validate(BoardSettings, read_document(path)), path, True) for path in files}
+        if config := self.config:
+            found |= {name: Entry(settings, config.document.path, False) for name, settings in config.boards.items()}
+        return found
+
+    def find(self, names: BoardNames) -> list[Board]:
+        """Each board once. None is connected yet."""
+        listed = [names] if isinstance(names, str) else list(names)
+        if not listed:
+            raise InputError(f"name a board with --board: {self._choices()}")
+        return list(map(self._board, dict.fromkeys(member for name in listed for member in self._members(name))))
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[Board]:
+        """The one board that `name` stands for."""
+        board, *others = self.find(name)
+        if others:
+            raise InputError(f"{name} is a group of {len(others) + 1} boards, and this command takes one")
+        with closing(board.shell):
+            yield board
+
+    def _members(self, name: str) -> list[str]:
+        if name in self.entries:
+            return [name]
+        return [member for member, entry in self.entries.items() if name in entry.settings.groups] or [name]
+
+    def _board(self, name: str) -> Board:
+        if name == VIRTUAL:
+            target = find_target(self.target)
+            emulated = target.cpu if target.name != "host" and target.cpu.arch == "aarch64" else None
+            return Board.virtual(self.folder / "build" / "virtual-board", emulated)
+        if name in self.entries:
+            return Board.over_ssh(name, self.entries[name].settings)
+        # A bare word is more likely a slip than a host name.
+        if not re.search(r"[@:]|^[\d.]+$", name) and not is_alias(name):
+            groups = [group for entry in self.entries.values() for group in entry.settings.groups]
+            near = suggestion(name, [*self.entries, *groups, VIRTUAL])
+            raise InputError(f"there is no board called {name!r}.{near} Give {self._choices()}")
+        return Board.over_ssh(name, checked_settings("board", name))
+
+    def _choices(self) -> str:
+        return f"{', '.join([*self.entries, VIRTUAL])}, an alias in ~/.ssh/config, or user@host[:port]"
+
+
+def checked_settings(name: str, given: str | Mapping[str, Any]) -> BoardSettings:
+    """A board's settings from the command line, checked as a config's are."""
+    if isinstance(given, str) and re.search(r":.*@", given.removeprefix("ssh://")):
+        raise InputError("an address holds no password: set EDGESDK_PASSWORD, or answer the prompt")
+    try:
+        return validate(BoardKeys, Document({"boards": {name: given}}, Path.cwd())).boards[name]
+    except InputError as error:
+        raise InputError(str(error).replace("config: boards.", "")) from None
+
+
+def user_folder() -> Path:
+    """A file for each of the user's boards, so that adding or removing one rewrites nothing."""
+    return platformdirs.user_config_path("edgesdk") / "boards"
+
+
+def save_user_board(name: str, settings: BoardSettings) -> Path:
+    path = user_folder() / f"{name}.yaml"
+    with replacing(path) as file:
+        file.write(yaml.safe_dump(settings.model_dump(mode="json", exclude_defaults=True), sort_keys=False).encode())
+    return path
