@@ -12,26 +12,48 @@ __version__ = "0.1.0"
 
 _MODULES = {
     "Bundle": "bundle",
+    "add_board": "deploy.management",
+    "board_status": "deploy.management",
+    "check_board": "deploy.management",
+    "compare": "deploy.api",
     "compile": "pipeline",
-    "config_schema": "config.loading",
+    "config_schema": "config.schema",
     "demo": "example.demo",
+    "deploy_to": "deploy.api",
     "emulate": "emulation",
     "evaluate": "calibration.evaluation",
     "export": "exporting",
+    "forget_board": "deploy.management",
     "init": "starter",
     "inspect": "inspection",
+    "list_boards": "deploy.management",
     "list_layers": "layers.registry",
     "load": "project",
     "new_layer": "layers.scaffold",
     "profile": "profiling",
+    "remove_board": "deploy.management",
+    "remove_model": "deploy.management",
     "report": "reporting.page",
+    "rollback": "deploy.management",
+    "run": "deploy.api",
     "test_layer": "layers.trial",
 }
 
 if TYPE_CHECKING:
     from edgesdk.bundle import Bundle
     from edgesdk.calibration.evaluation import evaluate
-    from edgesdk.config.loading import config_schema
+    from edgesdk.config.schema import config_schema
+    from edgesdk.deploy.api import compare, deploy_to, run
+    from edgesdk.deploy.management import (
+        add_board,
+        board_status,
+        check_board,
+        forget_board,
+        list_boards,
+        remove_board,
+        remove_model,
+        rollback,
+    )
     from edgesdk.emulation import emulate
     from edgesdk.example.demo import demo
     from edgesdk.exporting import export
@@ -61,18 +83,29 @@ __all__ = [
     "CheckError",
     "EdgeError",
     "InputError",
+    "add_board",
+    "board_status",
+    "check_board",
+    "compare",
     "compile",
     "config_schema",
     "demo",
+    "deploy_to",
     "emulate",
     "evaluate",
     "export",
+    "forget_board",
     "init",
     "inspect",
+    "list_boards",
     "list_layers",
     "load",
     "new_layer",
     "profile",
+    "remove_board",
+    "remove_model",
     "report",
+    "rollback",
+    "run",
     "test_layer",
 ]

@@ -3,11 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from edgesdk import __version__
 from edgesdk.codegen.targets import find_target
 from edgesdk.config import ConfigLike
 from edgesdk.errors import InputError
 from edgesdk.files import PathLike, check_output, replacing
 from edgesdk.project import BundleLike, Project, source_files
+
+# The metadata entry by which a file is known to be an export, and not somebody's only copy of a model.
+_EXPORT_MARK = "edgesdk_export"
 
 
 def export(
@@ -38,7 +42,6 @@ def export(
     if output is not None:
         from edgesdk.deploy.api import export_release
 
-        check_output(Path(output), project.files)
         return {"output": str(output), **export_release(project, Path(output), cpu)}
     from edgesdk.emulator.export import export_c
 
@@ -50,12 +53,27 @@ def _export_tflite(path: Path, config: ConfigLike, float_io: bool) -> dict[str, 
     from edgesdk import pipeline
     from edgesdk.calibration.export import export_int8
     from edgesdk.config.loading import load_config
+    from edgesdk.importer.source import read_model
+    from edgesdk.importer.writer import write_model
 
     settings = load_config(config)
     check_output(path, source_files(settings))
+    if path.exists() and path.stat().st_size and not _is_export(path):
+        raise InputError(f"{path} is not from an earlier export; give another name, or remove it")
     imported = pipeline.import_stage(settings)
     samples = pipeline.calibration_samples(settings, imported.graph, imported)
     content, quantization = export_int8(imported.source, imported.graph, samples, settings, float_io=float_io)
+    model = read_model(content)
+    model.metadata[_EXPORT_MARK] = __version__.encode()
     with replacing(path) as file:
-        file.write(content)
+        file.write(write_model(model))
     return {"output": str(path), "quantization": quantization}
+
+
+def _is_export(path: Path) -> bool:
+    from edgesdk.importer.source import read_model
+
+    try:
+        return _EXPORT_MARK in read_model(path).metadata
+    except InputError:
+        return False

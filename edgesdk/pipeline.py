@@ -80,6 +80,7 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
     with _stage(2):
         graph = optimize_stage(imported, config)
         _note(summary_text.before_and_after_text(graph_summary(graph)))
+        _note(summary_text.nodes_text(graph_summary(graph)["nodes"]), logging.DEBUG)
     with _stage(3):
         graph, quantization = calibrate(graph, calibration_samples(config, graph, imported), config, target.cpu)
         verify(graph := append_decoding(graph, imported.postprocess))
@@ -91,7 +92,7 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
         plan = plan_memory(graph, config.memory, target.cpu)
         _note(f"an arena of {size(plan.activation_bytes)} for {counted(len(plan.steps), 'step')}")
     with _stage(5):
-        program = build_program(graph, plan, target.cpu)
+        program = build_program(graph, plan, target.cpu, linkable=True)
         emulated = build_program(graph, plan, host_cpu())
         manifest = json.loads((program / "manifest.json").read_bytes())
         summary = _summary(config, target, graph) | {
@@ -182,5 +183,5 @@ def _stage(number: int) -> Iterator[None]:
     _note(f"done in {time.perf_counter() - start:.2f} s")
 
 
-def _note(text: str) -> None:
-    log.info("%s", textwrap.indent(text, "  "))
+def _note(text: str, level: int = logging.INFO) -> None:
+    log.log(level, "%s", textwrap.indent(text, "  "))

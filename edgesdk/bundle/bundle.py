@@ -17,7 +17,7 @@ import numpy as np
 
 from edgesdk.bundle.archive import Archive
 from edgesdk.bundle.naming import NAME_PATTERN
-from edgesdk.bundle.programs import cached_program, compiler_stamp, program_files
+from edgesdk.bundle.programs import cached_program, compiler_stamp, program_files, runtime_version
 from edgesdk.codegen.cpus import CPUS, Cpu, host_cpu
 from edgesdk.errors import EdgeError, InputError
 from edgesdk.files import PathLike
@@ -131,9 +131,18 @@ class Bundle:
         return CheckedModel(self.host_program(checked=True), self.plan(), threads, **options)
 
     def program(self, cpu: Cpu | None = None) -> Path:
-        """The folder that a board with `cpu` gets. It is built unless `cpu` is the bundle's own."""
+        """The folder that a board with `cpu` gets: the linkable program, with its runner linked."""
+        from edgesdk.codegen.linking import board_program
+
+        return board_program(self.linkable_program(cpu))
+
+    def linkable_program(self, cpu: Cpu | None = None) -> Path:
+        """The bundle's own binaries, unless they are for another CPU or runtime; then they are built from its graph."""
         cpu = cpu or self.cpu
-        return self._built(cpu, "board", lambda: self._build(cpu, self.plan(cpu), board=True))
+        if cpu == self.cpu and self._document("bundle.json").get("runtime") == runtime_version():
+            with _reading(self.path):
+                return cached_program(self._archive.checksum, lambda: self._archive.folder("program"))
+        return self._built(cpu, "linkable", lambda: self._build(cpu, self.plan(cpu), linkable=True))
 
     def host_program(self, *, checked: bool = False, prebuilt: Path | None = None) -> Path:
         """The emulator's folder: code for this PC that follows the target's memory plan."""

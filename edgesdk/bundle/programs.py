@@ -7,9 +7,9 @@ import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from edgesdk import __version__
 from edgesdk.codegen.cache import cached, digest
 
-_EXECUTABLE = 0o755
 # The packages whose code decides what a graph is built into.
 _COMPILER = ("edgesdk", "edgesdk.emulator")
 
@@ -27,8 +27,6 @@ def cached_program(key: str, files: Callable[[], Mapping[str, bytes]]) -> Path:
     def fill(folder: Path) -> None:
         for name, content in files().items():
             (folder / name).write_bytes(content)
-        if (folder / "runner").exists():
-            (folder / "runner").chmod(_EXECUTABLE)
 
     return cached("bundle", digest(key), fill)
 
@@ -45,3 +43,10 @@ def compiler_stamp() -> str:
             statuses = ((name, Path(folder, name).stat()) for name in names)
             stamps += [f"{name} {status.st_size} {status.st_mtime_ns}" for name, status in statuses]
     return digest(*sorted(stamps))
+
+
+def runtime_version() -> str:
+    """Binaries that were built under another value of this may not fit today's C runtime."""
+    from edgesdk.codegen.toolchain import toolchain_version
+
+    return digest(__version__, toolchain_version())

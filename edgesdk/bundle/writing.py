@@ -9,7 +9,7 @@ from typing import Any
 from edgesdk.bundle.archive import is_bundle, write_archive
 from edgesdk.bundle.bundle import Bundle
 from edgesdk.bundle.naming import SUFFIX
-from edgesdk.bundle.programs import program_files
+from edgesdk.bundle.programs import program_files, runtime_version
 from edgesdk.codegen.cache import digest
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.errors import InputError
@@ -51,7 +51,7 @@ def write_bundle(
     """`program` is the folder built for `cpu`. `documents` are the summary, the details and the fingerprints."""
     identity = portable.identity()
     members = {
-        "bundle.json": _document({"name": name, "identity": identity, "cpu": cpu.name}),
+        "bundle.json": _document({"name": name, "identity": identity, "cpu": cpu.name, "runtime": runtime_version()}),
         **portable.members(),
         **{f"{title}.json": _document(document) for title, document in documents.items()},
         **{f"program/{file}": content for file, content in program_files(program, name, identity).items()},

@@ -44,6 +44,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         build_app()(arguments, prog_name="edgesdk")
     except SystemExit as stop:
+        # The parser has printed its usage error, and leaves it as the cause of the exit.
+        if stop.code and hasattr(stop.__context__, "format_message"):
+            _print_as_json(InputError(stop.__context__.format_message()), arguments)  # type: ignore[union-attr]
         return int(stop.code or 0)
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -54,9 +57,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if (known := _explained(error)) is None:
             raise
         print(f"error: {safe_lines(str(known))}", file=sys.stderr)
-        finish({"error": str(known), "exit_status": known.exit_status}, "--json" in arguments, lambda _: "")
+        _print_as_json(known, arguments)
         return known.exit_status
     return 0
+
+
+def _print_as_json(error: EdgeError, arguments: Sequence[str]) -> None:
+    finish({"error": str(error), "exit_status": error.exit_status}, "--json" in arguments, lambda _: "")
 
 
 def _explained(error: Exception) -> EdgeError | None:

@@ -7,6 +7,7 @@ import typer
 
 import edgesdk
 from edgesdk.cli.common import JsonOption, finish
+from edgesdk.cli.deploy import describe_comparison
 
 
 def register(app: typer.Typer) -> None:
@@ -25,4 +26,11 @@ def demo_command(
 
 
 def _describe(result: dict[str, Any]) -> str:
-    return ""
+    lines = [
+        f"accuracy on {result['images']} handwritten digits that the network was not trained on:",
+        f"  float        {result['float_accuracy']:.2f}%",
+        f"  fixed point  {result['fixed_point_accuracy']:.2f}%",
+    ]
+    if result["target"] == "host":
+        lines.append("without QEMU the virtual board ran this PC's code, not Arm code")
+    return "\n".join([*lines, "emulator against board:", f"  {describe_comparison(result['compare'])}"])

@@ -43,7 +43,7 @@ def _describe(result: dict[str, Any]) -> str:
     ]
     lines = [
         f"measured on {result['where']}, with {counted(result['threads'], 'thread')}",
-        f"  median {result['median_ms']:.3f} ms, p99 {result['p99_ms']:.3f} ms, over {counted(result['runs'], 'frame')}",
+        f"  median {result['median_ms']:.3f} ms, p99 {result['p99_ms']:.3f} ms, in {counted(result['runs'], 'frame')}",
     ]
     if litert := result["litert"]:
         ratio = litert["median_ms"] / result["median_ms"]

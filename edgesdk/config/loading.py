@@ -44,11 +44,6 @@ def validate(model: type[_Model], document: Document) -> _Model:
         raise InputError("\n".join(_problems(model, document, failure.errors())[:_MOST_PROBLEMS])) from None
 
 
-def config_schema() -> dict[str, Any]:
-    """The JSON Schema of the config file, for editors."""
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Config.model_json_schema()}
-
-
 def _read(given: Any) -> Document:
     path = Path(DEFAULT_FILE if given is None else given)
     if path.is_dir():

@@ -14,6 +14,7 @@ import jinja2
 from edgesdk import summary_text, text
 from edgesdk.calibration.report import decibels, layer_rows
 from edgesdk.config import ConfigLike
+from edgesdk.deploy.comparison_text import verdict
 from edgesdk.files import PathLike, check_output, replacing
 from edgesdk.graph import Graph
 from edgesdk.profiling import profile
@@ -48,7 +49,7 @@ def render(summary: Json, details: Json, graph: Graph, timing: Json, comparison:
     environment.filters.update(
         size=text.size, counted=text.counted, short=text.shortened, printable=text.printable, type=type_text
     )
-    environment.filters.update(decibels=decibels)
+    environment.filters.update(decibels=decibels, verdict=verdict)
     template, style, script = (
         resources.files(__package__).joinpath(name).read_text("utf-8") for name in ("page.html", "page.css", "page.js")
     )
