@@ -17,6 +17,7 @@ from edgesdk.codegen.objects import Kernel, Layout
 from edgesdk.codegen.weights import Weights
 from edgesdk.emulator.plan import Address, Compute, Move, Plan
 from edgesdk.graph import Graph, Node, Tensor
+from edgesdk.graph.ops.custom import Custom
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.kernels.launch import LOWERINGS, AnyLaunch, Context, ForeignLaunch, Launch, PythonLaunch, Rows, Split, View
 
@@ -90,6 +91,8 @@ class Lowered:
 
 def lower(graph: Graph, plan: Plan, cpu: Cpu, *, checked: bool = False, on_board: bool = False) -> Lowered:
     _register_lowerings()
+    if any(isinstance(node.op, Custom) for node in graph.nodes):
+        importlib.import_module("edgesdk.layers.lowering")
     on_board = on_board or cpu.arch != platform.machine()
     computes = [step for step in plan.steps if isinstance(step, Compute)]
     stripes: dict[Node, int] = {}

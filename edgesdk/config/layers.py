@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from edgesdk.config.section import ONE_OR_MANY, ProjectPath, Section
 
@@ -28,11 +28,6 @@ class LayerEntry(Section):
         False, description="Calibrate and emulate a GPU layer with its CPU code, on a PC that lacks the board's GPU."
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _expand(cls, value: Any) -> Any:
-        return value if isinstance(value, dict | cls) else {"file": value}
-
     @model_validator(mode="after")
     def _names_a_layer(self) -> Self:
         if self.file is None and self.layer is None:
@@ -40,7 +35,14 @@ class LayerEntry(Section):
         return self
 
 
+def _from_path(value: Any) -> Any:
+    return value if isinstance(value, dict | LayerEntry) else {"file": value}
+
+
+Entry = Annotated[LayerEntry, BeforeValidator(_from_path, json_schema_input_type=LayerEntry | str)]
+
+
 class LayerSettings(Section):
-    custom_layers: Annotated[tuple[LayerEntry, ...], ONE_OR_MANY] = Field(
+    custom_layers: Annotated[tuple[Entry, ...], ONE_OR_MANY] = Field(
         (), description="Custom layers, which win over built-in kernels."
     )

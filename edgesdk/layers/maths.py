@@ -1,0 +1,30 @@
+"""Functions of Halide values that give the same bits on every CPU. Halide's own `tanh` and `sin` call the C library."""
+
+import functools
+from collections.abc import Iterable
+
+import halide as hl
+import numpy as np
+
+from edgesdk.kernels.floats import at_least as _at_least
+from edgesdk.kernels.floats import at_most as _at_most
+from edgesdk.kernels.rounding import convert
+
+__all__ = [
+    *("atan2", "ceil", "cos", "exp", "floor", "gelu", "hard_swish", "log", "logistic", "power", "sin", "tanh"),
+    *("maximum", "minimum", "to_int"),
+]
+
+
+def maximum(values: Iterable[hl.Expr]) -> hl.Expr:
+    """The largest of several values. Unlike `hl.max`, it treats NaN alike on x86 and Arm."""
+    return functools.reduce(lambda a, b: _at_least(a, b) if a.type().is_float() else hl.max(a, b), values)
+
+
+def minimum(values: Iterable[hl.Expr]) -> hl.Expr:
+    return functools.reduce(lambda a, b: _at_most(a, b) if a.type().is_float() else hl.min(a, b), values)
+
+
+def to_int(value: hl.Expr) -> hl.Expr:
+    """A float as an index, rounded toward zero. Unlike `hl.i32`, it saturates alike on x86 and Arm."""
+    return convert(value, np.dtype(np.int32))
