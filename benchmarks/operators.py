@@ -69,6 +69,11 @@ def gather_nd(net, shape):
     return net.op("GATHER_ND", net.input(shape[1:]), net.input((shape[1] ** 2, 2), 0, shape[1], dtype=np.int32))
 
 
+def alike(op, **options):
+    """An operator whose two inputs must share their scale."""
+    return lambda net, shape: net.op(op, first := net.input(shape), net.input(shape, like=first), **options)
+
+
 def select(net, shape):
     return net.op("SELECT_V2", net.input(shape, dtype=bool), net.input(shape), net.input(shape))
 
@@ -80,7 +85,8 @@ def every_other_pixel(net, shape):
 AROUND = [[0, 0], [1, 1], [1, 1], [0, 0]]
 # name: (kinds, small and large shape, builder)
 CASES = {
-    **{op.lower(): (BOTH, IMAGES, binary(op)) for op in ("ADD", "SUB", "MUL", "MAXIMUM", "SQUARED_DIFFERENCE", "LESS")},
+    **{op.lower(): (BOTH, IMAGES, binary(op)) for op in ("ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "LESS")},
+    "maximum": (BOTH, IMAGES, alike("MAXIMUM")),
     "mul, by channel": (BOTH, IMAGES, binary("MUL", lambda shape: shape[-1:])),
     "sub, by channel": (BOTH, PICTURES, binary("SUB", lambda shape: shape[-1:])),
     **{op.lower(): (FLOAT, IMAGES, binary(op)) for op in ("DIV", "POW", "FLOOR_DIV", "FLOOR_MOD")},
@@ -117,7 +123,7 @@ CASES = {
     "bilinear x2": (BOTH, (IMAGES[0], (1, 48, 48, 24)), resize("RESIZE_BILINEAR", 2, half_pixel_centers=True)),
     "bilinear x8": (BOTH, ((1, 3, 3, 21), (1, 33, 33, 21)), resize("RESIZE_BILINEAR", 8, align_corners=True)),
     "nearest x2": (BOTH, (IMAGES[0], (1, 26, 26, 128)), resize("RESIZE_NEAREST_NEIGHBOR", 2)),
-    "concat channels": (BOTH, IMAGES, binary("CONCATENATION", axis=3)),
+    "concat channels": (BOTH, IMAGES, alike("CONCATENATION", axis=3)),
     "pad pixels": (BOTH, IMAGES, unary("PAD", AROUND)),
     "pad channels": (BOTH, ((1, 8, 8, 24), (1, 64, 64, 24)), unary("PAD", [[0, 0], [0, 0], [0, 0], [0, 4]])),
     "mirror pad": (BOTH, PICTURES, unary("MIRROR_PAD", AROUND)),

@@ -4,20 +4,39 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
-from edgesdk.graph import Node, Tensor
-from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand, Snap, walk
+from edgesdk.graph import Node, Quantization, Tensor
+from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand, Snap, apply, walk
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.tensor import Shape
 from edgesdk.kernels.formula import evaluate, without_idle_bounds
 from edgesdk.kernels.launch import Context, Launch, View, lowers
-from edgesdk.kernels.loops import channel_strides, merge_axes, shared_launch, strides_in, variables, vectorize
-from edgesdk.kernels.storage import fits, largest, store
+from edgesdk.kernels.loops import (
+    channel_strides,
+    merge_axes,
+    per_channel,
+    shared_launch,
+    strides_in,
+    variables,
+    vectorize,
+)
+from edgesdk.kernels.ports import Input, Output
+from edgesdk.kernels.storage import fits, largest, store, stored_value
 
 # A quantized constant up to this size is cheaper to keep in float than to decode on every run.
 _DECODED_UP_TO = 4096
+# Rough counts of vector instructions: for the long functions, and for decoding and encoding.
+_INSTRUCTIONS = {
+    **dict.fromkeys(["div", "sqrt", "rsqrt", "floor", "ceil", "round", "hard_swish"], 6),
+    **dict.fromkeys(["logistic", "tanh", "elu", "sin", "cos"], 20),
+    **dict.fromkeys(["exp", "log", "gelu", "gelu_tanh", "pow", "atan2", "floor_div", "floor_mod"], 30),
+}
+_CONVERTING = 9
+# One scalar lookup takes as long as this many vector instructions.
+_LOOKUP_INSTRUCTIONS = 2
 
 
 @lowers(Elementwise)
@@ -32,20 +51,24 @@ def map_formula(
     output, operands = result.tensor, [operand_of(tensor) for tensor in operands]
     if output.quantization:
         formula = without_idle_bounds(formula, output.quantization, output.dtype)
+    define, on_stored = _elementwise, _on_stored_values(formula, operands, output)
+    if not on_stored and _is_cheaper_from_table(formula, operands, output, context.cpu):
+        define = _from_table
     shape, (*strides, result_strides, _) = merge_axes(
         result.shape,
         *(strides_in(tensor.shape, result.shape) for tensor in operands),
         result.strides or strides_in(result.shape, result.shape),
         channel_strides([*operands, output], result.shape),
     )
+    raw = on_stored is not None
     return shared_launch(
-        _elementwise,
-        [View(tensor, shape, steps) for tensor, steps in zip(operands, strides, strict=True)],
-        View(output, shape, result_strides, result.offset),
+        define,
+        [View(tensor, shape, steps, raw=raw) for tensor, steps in zip(operands, strides, strict=True)],
+        View(output, shape, result_strides, result.offset, raw=raw),
         context,
         may_relax=not any(isinstance(part, Snap) for part in walk(formula)),
-        formula=formula,
-        bounded=fits(_largest(formula, operands), output),
+        formula=on_stored or formula,
+        bounded=not raw and fits(_largest(formula, operands), output),
         first_channel=first_channel,
     )
 
@@ -58,6 +81,40 @@ def operand_of(tensor: Tensor) -> Tensor:
     on_another_axis = quantization.per_channel and quantization.axis not in (-1, len(tensor.shape) - 1)
     decoded = tensor.size <= _DECODED_UP_TO or on_another_axis
     return Tensor.constant(tensor.name, tensor.real(tensor.values)) if decoded else tensor
+
+
+def _on_stored_values(formula: Formula, operands: Sequence[Tensor], output: Tensor) -> Formula | None:
+    """A formula of stored integers with the same result, if this one only picks among numbers of one scale."""
+    quantization = output.quantization
+    if quantization is None or quantization.per_channel:
+        return None
+    match formula:
+        case Operand(index) if {operands[index].dtype.name, output.dtype.name} == {"int8", "uint8"}:
+            shift = np.iinfo(operands[index].dtype).min - np.iinfo(output.dtype).min
+            if operands[index].quantization == Quantization.of(quantization.scale, quantization.zero_point + shift):
+                return apply("bitwise_xor", formula, Number(128))
+        case Clamp(of, low, high) if _is_pick(of, operands, output):
+            return Clamp(of, *(int(stored_value(bound, output)[0]) for bound in (low, high)))
+    return formula if _is_pick(formula, operands, output) else None
+
+
+def _is_pick(formula: Formula, operands: Sequence[Tensor], output: Tensor) -> bool:
+    match formula:
+        case Operand(index):
+            return operands[index].stored_like(output)
+        case Apply("maximum" | "minimum", choices) | Apply("select", (Operand(), *choices)):
+            return all(_is_pick(choice, operands, output) for choice in choices)
+    return False
+
+
+def _is_cheaper_from_table(formula: Formula, operands: Sequence[Tensor], output: Tensor, cpu: Cpu) -> bool:
+    """Whether looking up each result of an 8-bit operand, one at a time, beats computing a vector of them."""
+    source = operands[0]
+    if len(operands) > 1 or source.dtype.name not in ("int8", "uint8") or per_channel(source) or per_channel(output):
+        return False
+    functions = [part.function if isinstance(part, Apply) else "" for part in walk(formula)]
+    instructions = _CONVERTING + sum(_INSTRUCTIONS.get(function, 1) for function in functions)
+    return source.size >= 4 * 256 and instructions > _LOOKUP_INSTRUCTIONS * cpu.lanes
 
 
 def _largest(formula: Formula, operands: Sequence[Tensor]) -> float:
@@ -84,4 +141,18 @@ def _elementwise(cpu: Cpu, *ports: Any, formula: Formula, bounded: bool, first_c
     value = evaluate(formula, [operand.real(*index) for operand in operands])
     output[index] = store(output, value, index[0] + first_channel, bounded=bounded)
 
-    vectorize(output.func, index, extents, cpu.lanes)
+    widest = max(4 if port.quantized else port.dtype.itemsize for port in ports)
+    moves = not any(isinstance(part, Apply) and part.function in _INSTRUCTIONS for part in walk(formula))
+    vectorize(output.func, index, extents, cpu.vector_bytes // widest if moves else cpu.lanes)
+
+
+def _from_table(
+    cpu: Cpu, source: Input, output: Output, *, formula: Formula, bounded: bool, first_channel: int, extents: Shape
+) -> None:
+    index, table = variables(len(extents)), hl.Func("table")
+    byte = hl.Var("byte")
+    table[byte] = store(output, evaluate(formula, [source.decode(hl.cast(source.type, byte))]), bounded=bounded)
+    output[index] = table[hl.i32(hl.u8(source[index]))]
+
+    table.compute_root().vectorize(byte, 2 * cpu.lanes)
+    output.func.unroll(index[0], min(extents[0], 16), hl.TailStrategy.ShiftInwards).never_partition_all()

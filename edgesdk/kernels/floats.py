@@ -33,7 +33,7 @@ def _bits(value: float) -> int:
 
 
 def at_least(x: hl.Expr, low: hl.Expr) -> hl.Expr:
-    """The larger one. NaN in `x` stays, where `hl.max` would differ between x86 and Arm."""
+    """The larger one, or `x` if either is NaN, where `hl.max` would differ between x86 and Arm."""
     return hl.select(x < low, low, x)
 
 
@@ -43,8 +43,12 @@ def at_most(x: hl.Expr, high: hl.Expr) -> hl.Expr:
 
 def between(x: hl.Expr, low: float, high: float) -> hl.Expr:
     """`x` kept between two bounds, either of which may be infinite. NaN stays."""
-    x = x if low == -math.inf else at_least(x, f32(low))
-    return x if high == math.inf else at_most(x, f32(high))
+    # With the bound first, x86's and Arm's own instructions agree on everything but the sign of zero.
+    if low > -math.inf:
+        x = hl.max(f32(low), x) if low else at_least(x, f32(0))
+    if high < math.inf:
+        x = hl.min(f32(high), x) if high else at_most(x, f32(0))
+    return x
 
 
 def negate(x: hl.Expr) -> hl.Expr:

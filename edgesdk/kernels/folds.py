@@ -3,6 +3,7 @@
 The order of a fold depends on the shape alone, so float results are the same on every CPU and at every thread count.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import halide as hl
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Shape
+from edgesdk.kernels.conv.loops import loops
 from edgesdk.kernels.floats import at_least, at_most
 from edgesdk.kernels.integers import limits, literal
 from edgesdk.kernels.launch import Context, Launch, View
@@ -37,6 +39,8 @@ Combine = Callable[[hl.Expr, hl.Expr], hl.Expr]
 _PARTIAL_BYTES = 128
 # Up to this many kept channels go whole into each group of those lanes.
 _FEW_CHANNELS = 16
+# Up to this many folded values stay in registers.
+_SHORT = 32
 
 
 def fold_launch(
@@ -98,53 +102,58 @@ class Folds:
         self.channels = [self.index[0]] if self.spread and few_channels else []
         self.level = hl.LoopLevel(output.func, self.kept[len(self.channels)])
 
-    def lanes(self, kind: hl.Type) -> int:
-        """How many partial results of this type a fold keeps for each result."""
-        if not self.spread:
-            return 1
-        room = min(8 * _PARTIAL_BYTES // kind.bits(), 64) // (self.extents[0] if self.channels else 1)
-        return power_below(min(max(room, 4), self.extents[self.axes[0]]))
+    def fold(self, term: Term, combine: Combine, identity: hl.Expr, batch: int = 1) -> hl.Expr:
+        """All terms combined, at the kept part of `index`.
 
-    def fold(self, term: Term, combine: Combine, identity: hl.Expr, widen: hl.Type | None = None) -> hl.Expr:
-        """All terms combined, at the kept part of `index`. Partial results have the identity's type until `widen`."""
-        lane, lanes = hl.Var("partial"), self.lanes(identity.type())
-        rest = self.kept[len(self.channels) :]
+        Up to `batch` terms are combined in their own type first, which may be narrower than the identity's.
+        """
+        kind, length, lane, lanes = identity.type(), self.extents[self.axes[0]], hl.Var("partial"), 1
+        if self.spread:
+            room = min(8 * _PARTIAL_BYTES // kind.bits(), 64) // (self.extents[0] if self.channels else 1)
+            lanes = power_below(min(max(room, 4), length))
+        vectors = [*self.channels, lane] if self.spread else self.kept[:1]
 
         def at(position: Index) -> list[Index]:
-            return [*self.channels, position, *rest] if self.spread else [*self.kept, position]
+            return (
+                [*self.channels, position, *self.kept[len(self.channels) :]] if self.spread else [*self.kept, position]
+            )
 
         def in_vectors(stage: Any) -> None:
-            for var in [*self.channels, lane] if self.spread else self.kept[:1]:
+            for var in vectors:
                 stage.vectorize(var)
 
-        def add_blocks(start: int, blocks: int, first_lane: int) -> None:
-            r = hl.RDom([(0, blocks), *((0, self.extents[axis]) for axis in self.axes[1:])])
-            steps = [r[position] for position in range(r.dimensions())]
-            index: list[Index] = list(self.index)
-            for axis, position in zip(self.axes, [start + r.x * lanes + lane, *steps[1:]], strict=False):
-                index[axis] = position
-            value = hl.select(lane >= first_lane, term(index), identity) if first_lane else term(index)
-            partial[at(lane)] = combine(hl.cast(identity.type(), partial[at(lane)]), value)
-            stage = partial.update(partial.num_update_definitions() - 1)
-            in_vectors(stage.reorder(*at(lane)[: len(self.channels) + 1], *steps))
-            if blocks < NARROW:
-                stage.unroll(r.x)
+        def add_blocks(start: int, steps: int, blocks: int, first_lane: int = 0) -> None:
+            """Each step takes `blocks` vectors from `start` on, without the lanes below `first_lane`."""
+            if not steps * blocks:
+                return
+            _, counters = loops(steps, *(self.extents[axis] for axis in self.axes[1:]))
+
+            def block(number: int) -> hl.Expr:
+                first = start + (counters[0] * blocks + number) * lanes + lane
+                places = dict(zip(self.axes, [first, *counters[1:]], strict=True))
+                return term([places.get(axis, var) for axis, var in enumerate(self.index)])
+
+            value = hl.cast(kind, functools.reduce(combine, map(block, range(blocks))))
+            value = hl.select(lane >= first_lane, value, identity) if first_lane else value
+            partial[at(lane)] = combine(hl.Expr(partial[at(lane)]), value)
+            stage = partial.update(partial.num_update_definitions() - 1).reorder(*vectors, *counters)
+            in_vectors(stage.unroll(counters[0]) if steps * blocks < NARROW else stage)
 
         partial = hl.Func("partial")
         partial[at(lane)] = identity
         in_vectors(partial.compute_at(self.level))
-        length = self.extents[self.axes[0]]
-        add_blocks(0, length // lanes, 0)
-        if length % lanes:
-            add_blocks(length - lanes, 1, lanes - length % lanes)
+        batches, rest = divmod(length // lanes, batch)
+        add_blocks(0, batches, batch)
+        add_blocks(batches * batch * lanes, 1, rest)
+        add_blocks(length - lanes, 1, int(length % lanes > 0), lanes - length % lanes)
 
-        kind, total = widen or identity.type(), partial
+        total = partial
         while lanes > 1:
             lanes //= 2
             halves, total = total, hl.Func("halved")
-            total[at(lane)] = combine(hl.cast(kind, halves[at(lane)]), hl.cast(kind, halves[at(lane + lanes)]))
+            total[at(lane)] = combine(hl.Expr(halves[at(lane)]), hl.Expr(halves[at(lane + lanes)]))
             in_vectors(total.compute_at(self.level).bound(lane, 0, lanes))
-        return hl.cast(kind, total[at(0)])
+        return hl.Expr(total[at(0)])
 
     def sum(self, term: Term) -> hl.Expr:
         return self.fold(term, lambda total, value: total + value, f32(0))
@@ -169,6 +178,8 @@ class Folds:
         """A value of the whole `index`, kept for as long as its folds are."""
         func = hl.Func("buffered")
         func[self.index] = value
+        if self.spread and self.count <= _SHORT:
+            return func  # Loading across overlapping stores would stall for longer than computing it again takes.
         func.compute_at(self.level)
         if self.spread:
             vectorize(func, self.index[: len(self.channels) + 1], self.extents, self.cpu.lanes, 2)
@@ -186,7 +197,9 @@ class Folds:
         if self.spread:
             count = len(self.channels) + 1
             func.reorder(*self.channels, *inside, *self.kept[len(self.channels) :])
-            vectorize(func, self.index[:count], self.output.shape[::-1], self.cpu.lanes)
+            step = vectorize(func, self.index[:count], self.output.shape[::-1], self.cpu.lanes)
+            if self.count <= _SHORT:
+                func.unroll(step)
             return
         tiled, lane = self.kept[0], hl.Var("lane")
         width = vector_width(self.extents[self.tiled_axis], self.cpu.lanes, 1 if self.tiled_axis else 4)

@@ -66,6 +66,7 @@ def _pool(
 ) -> None:
     c, x, y, n = index = variables(4)
     kind, narrow = source.type, extents[0] < NARROW
+    raw = not (average or source.quantized or output.quantized)
     if average and source.quantized:
         area = math.prod(window.size) << kind.bits()
         kind = hl.Int(next(bits for bits in (16, 32, 64) if area <= 2 ** (bits - 1)))
@@ -102,7 +103,7 @@ def _pool(
         value = value * (f32(1) / hl.f32(rows * columns))
     else:
         value = source.decode(value, c)
-    stored = store(output, value, c, bounded=bounded)
+    stored = value if raw else store(output, value, c, bounded=bounded)
     if clamped:
         channel = c if bounds.shape[1] > 1 else 0
         stored = at_most(at_least(stored, bounds[channel, 0]), bounds[channel, 1])

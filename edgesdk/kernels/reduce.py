@@ -66,9 +66,8 @@ def _sum(folds: Folds, source: Input, *, mean: bool) -> hl.Expr:
     if _shares_scale(folds, source):
         bits = source.type.bits()
         wide = hl.Int(32 if folds.count < 2 ** (31 - bits) else 64)
-        short = bits == 8 and folds.count // folds.lanes(hl.Int(16)) < 2**7 and len(folds.axes) == 1
-        partial = hl.Int(16) if short else wide
-        steps = folds.fold(lambda index: hl.cast(partial, source[list(index)]), operator.add, hl.cast(partial, 0), wide)
+        narrow, batch = hl.Int(2 * bits), 8 if bits == 8 else 1
+        steps = folds.fold(lambda index: hl.cast(narrow, source[list(index)]), operator.add, hl.cast(wide, 0), batch)
         channel = folds.index[0]
         total = hl.f32(steps - hl.cast(wide, source.zero_point(channel)) * folds.count) * source.scale(channel)
     elif source.quantized or source.type.is_float():

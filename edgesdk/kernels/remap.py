@@ -2,8 +2,6 @@
 
 import math
 
-import halide as hl
-
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph import Node
 from edgesdk.graph.formula import IDENTITY
@@ -12,16 +10,15 @@ from edgesdk.graph.tensor import Shape
 from edgesdk.kernels.elementwise import map_formula
 from edgesdk.kernels.launch import Context, Launch, View, lowers
 from edgesdk.kernels.loops import (
-    NARROW,
     merge_axes,
     per_channel,
-    power_below,
     shared_launch,
     strides_in,
     variables,
     vectorize,
 )
 from edgesdk.kernels.ports import Input, Output
+from edgesdk.kernels.transpose import transpose
 
 
 @lowers(Reshape)
@@ -55,6 +52,10 @@ def _copy_launch(source: View, target: View, context: Context) -> Launch:
     shape, (source_strides, target_strides) = merge_axes(source.shape, source.strides or dense, target.strides or dense)
     inputs = [View(source.tensor, shape, source_strides, source.offset, raw=True)]
     output = View(target.tensor, shape, target_strides, target.offset, raw=True)
+    if abs(source_strides[-1]) > 1 and 1 in source_strides:
+        # Threads leave the source's dense axis whole, for its tiles.
+        split_axes = [axis for axis, step in enumerate(source_strides) if step != 1]
+        return shared_launch(transpose, inputs, output, context, split_axes=split_axes)
     return shared_launch(_copy, inputs, output, context)
 
 
@@ -63,41 +64,7 @@ def _copy(cpu: Cpu, source: Input, output: Output, *, extents: Shape) -> None:
     output[index] = source[index]
 
     lanes, steps = cpu.vector_bytes // source.dtype.itemsize, source.strides[::-1]
-    if abs(steps[0]) > 1 and 1 in steps:
-        across = steps.index(1)
-        _schedule_transpose(source, output, index, across, extents, lanes)
-    elif len(steps) > 1 and abs(steps[1]) <= 2 * extents[0] and output.strides[-2] == extents[0]:
+    if len(steps) > 1 and abs(steps[1]) <= 2 * extents[0] and output.strides[-2] == extents[0]:
         vectorize(output.func, index, extents, lanes, 2)
     else:
         vectorize(output.func, index[:1], extents, lanes, 2)
-
-
-def _schedule_transpose(
-    source: Input, output: Output, index: list[hl.Var], across: int, extents: Shape, lanes: int
-) -> None:
-    """A tile is read in vectors along the source's dense axis, and written in vectors along the output's."""
-    x, y, xi, yi = index[0], index[across], hl.Var("xi"), hl.Var("yi")
-    width, height = extents[0], extents[across]
-    if width <= 4:
-        tile = (width, min(power_below(height), lanes))
-    elif height <= 4:
-        tile = (min(power_below(width), lanes), height)
-    else:
-        side = min(lanes, 16 if source.dtype.itemsize == 1 else NARROW)
-        tile = (min(power_below(width), side), min(power_below(height), side))
-    output.func.split(x, x, xi, tile[0]).split(y, y, yi, tile[1]).never_partition_all()
-    output.func.reorder(xi, yi, x, y, *(other for other in index[1:] if other is not y))
-    if width <= 4:
-        output.func.unroll(xi).vectorize(yi)
-        return
-    output.func.vectorize(xi).unroll(yi)
-    if height > 4:
-        implicit = source.buffer.in_().args()
-        rows = (
-            source.buffer.in_()
-            .compute_at(output.func, x)
-            .reorder_storage(implicit[across], *implicit[:across], *implicit[across + 1 :])
-        )
-        rows.vectorize(implicit[across]).unroll(implicit[0])
-        columns = rows.in_().compute_at(output.func, x)
-        columns.vectorize(implicit[across]).unroll(implicit[0])

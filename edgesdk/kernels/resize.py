@@ -85,7 +85,7 @@ def _bilinear(
     top, bottom = (resized[c, x, hl.clamp(above + side, 0, height - 1), n] for side in (0, 1))
     output[index] = store(output, top + (bottom - top) * row_weights[y], c, bounded=bounded)
 
-    if output.channels > 1 or channels % (2 * cpu.lanes) == 0:
+    if output.channels > 1:
         vectorize(output.func, index, extents, cpu.lanes)
     else:
         flat = hl.Var("flat")

@@ -21,14 +21,18 @@ def largest(tensor: Tensor) -> float:
 
 
 def fits(magnitude: float, output: Tensor) -> bool:
-    """Whether numbers of this size are few enough steps of a quantized output to round without a guard."""
-    return output.quantization is not None and magnitude < float(output.quantization.scale.min()) * ROUNDING_LIMIT / 2
+    """Whether numbers of this size can be stored with no guard against NaN or against too many steps to round."""
+    if output.quantization:
+        return magnitude < float(output.quantization.scale.min()) * ROUNDING_LIMIT / 2
+    return output.dtype.kind == "f" and magnitude < float(np.finfo(np.float32).max)
 
 
 def store(output: Output, value: hl.Expr, channel: Index = 0, *, bounded: bool = False) -> hl.Expr:
     """`output.encode`, two instructions shorter for a value that `fits`."""
     if not bounded:
         return output.encode(value, channel)
+    if not output.quantized:
+        return hl.f32(value)
     return saturate(round_small(hl.f32(value) * output.scale(channel), output.zero_point(channel)), output.dtype)
 
 

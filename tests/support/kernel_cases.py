@@ -43,11 +43,12 @@ class Cases:
         self.random = np.random.default_rng(seed)
         self.cases, self.fed = [], {}
 
-    def input(self, shape, storage, low=-4.0, high=4.0, constant=False):
+    def input(self, shape, storage, low=-4.0, high=4.0, constant=False, like=None):
         real = np.asarray(self.random.uniform(low, high, shape), np.float32)
         if storage.endswith("c"):
             real *= self.random.uniform(0.2, 1, shape[-1]).astype(np.float32)
         tensor = _fitted(f"input{len(self.fed)}", real, storage)
+        tensor.quantization = like.quantization if like else tensor.quantization
         self.fed[tensor] = _stored(tensor, real > 0 if storage == "bool" else real)
         if constant:
             tensor.data = self.fed[tensor]

@@ -56,6 +56,13 @@ def elementwise(cases):
     for name, shape, storages in [("logistic", (1, 33, 20, 17), "int8 uint8"), ("tanh", (1, 40, 32, 8), "uint8 int16")]:
         source, result = storages.split()
         cases.add(Elementwise(apply(name, X)), [cases.input(shape, source)], result, single(name.upper()))
+    for name, shape, storage in [("gelu", (1, 9, 40, 3), "int8"), ("exp", (1100,), "uint8")]:
+        cases.add(Elementwise(apply(name, X)), [cases.input(shape, storage)], "float32", single(name.upper()))
+    first = cases.input((1, 3, 5, 70), "uint8")
+    inputs = [first, cases.input((70,), "uint8", like=first)]
+    cases.add(Elementwise(apply("minimum", X, Y)), inputs, "same", single("MINIMUM"), exact=True)
+    cases.add(Elementwise(Clamp(X, -1, 1)), [first], "same", single("RELU_N1_TO_1"), exact=True)
+    cases.add(Elementwise(IDENTITY), [first], "int8", lambda net, x: x, exact=True)
     inputs = [cases.input((5, 1), "bool"), cases.input((5, 19), "int32", -99, 99), cases.input((19,), "int32")]
     cases.add(Elementwise(apply("select", X, Y, Operand(2))), inputs, "int32", single("SELECT_V2"))
 
