@@ -35,12 +35,20 @@ def winograd_sizes(graph, cpu):
     return [calls[node][0].code.options.get("size") for node in graph.nodes]
 
 
+def with_huge_bias(node):
+    node.inputs[2].data[:2] = 2**31 - 1, -(2**31)
+    return node
+
+
 def test_mixed_storages_and_operands():
     graph = graph_of([
         conv_node("per channel", (1, 5, 6, 5), 18, 3, stride=2, per_channel=True),
         conv_node("depthwise per channel", (1, 5, 6, 20), 20, 3, groups=20, per_channel=True, result="int16"),
         conv_node("folded pixels", (1, 5, 12, 4), 4, 5, groups=4, per_channel=True),
         conv_node("odd last band", (1, 31, 12, 16), 8, 5),
+        conv_node("shared taps", (1, 3, 17, 8), 16, (2, 3)),
+        conv_node("legacy weights", (1, 3, 5, 48), 33, dtype="uint8", weights="uint8"),
+        with_huge_bias(conv_node("huge bias", (1, 2, 3, 8), 5, result="float32")),
         conv_node("wide weights", (1, 3, 4, 7), 9, weights="int16", result="float32"),
         conv_node("float weights", (1, 4, 4, 6), 5, 3, weights="float32", per_channel=True),
         conv_node("overflowing", (1, 2, 3, 40), 9, dtype="int16", weights="int16"),
@@ -48,7 +56,7 @@ def test_mixed_storages_and_operands():
         conv_node("a value an image", (2, 3, 5, 8), 17, epilogue=ADD, operands=[(2, 1, 1, 17)]),
         conv_node("a value a column", (2, 3, 5, 8), 8, 3, groups=8, epilogue=ADD, operands=[(5, 1)]),
     ])  # fmt: skip
-    assert [node.name for node in graph.nodes if node.inputs[1].quantization and not fits_int32(*node.inputs[:3])] == [
+    assert [node.name for node in graph.nodes if node.inputs[1].quantization and not fits_int32(*node.inputs[:2])] == [
         "overflowing"
     ]
     inputs = [random_input(tensor) for tensor in graph.inputs]

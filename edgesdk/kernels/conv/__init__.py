@@ -2,9 +2,10 @@
 
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv, Window
-from edgesdk.kernels.conv.dense import lower_pointwise, lower_windowed
 from edgesdk.kernels.conv.depthwise import lower_depthwise
+from edgesdk.kernels.conv.pointwise import lower_pointwise
 from edgesdk.kernels.conv.sums import sums_of
+from edgesdk.kernels.conv.windowed import lower_windowed
 from edgesdk.kernels.conv.winograd import lower_winograd
 from edgesdk.kernels.launch import Context, Launch, lowers
 

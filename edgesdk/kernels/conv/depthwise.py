@@ -9,9 +9,19 @@ from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.kernels.conv.epilogue import Epilogue, epilogue_of
-from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, last_update, loops, open_output, round_up, sort_ports
+from edgesdk.kernels.conv.loops import (
+    REGISTERS,
+    ceil_div,
+    last_update,
+    loops,
+    open_output,
+    round_up,
+    sort_ports,
+    store_loop,
+    with_aligned_stack,
+)
 from edgesdk.kernels.conv.products import Multiply, best_multiply, schedule_step, starting_sums, wide_multiply
-from edgesdk.kernels.conv.staging import padding_table, scratch_func, zero_at
+from edgesdk.kernels.conv.staging import padded, padding_table, scratch_func, zero_at
 from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
 from edgesdk.kernels.ports import Index, Input, Output
@@ -60,8 +70,9 @@ def depthwise(
     images, height, width = *result.shape[:2], result.shape[2] // outputs
     blocks, together, groups, taps, lanes, _ = weights.shape
     fold, stride = lanes // block, window.stride[1]
-    _, (lane, row, across, which, strip, image) = loops(
-        lanes, together, ceil_div(width, fold), blocks, rows.count(together), images
+    stores = store_loop(cpu, lanes)
+    _, (lane, piece, row, across, which, strip, image) = loops(
+        stores.width, stores.count, together, ceil_div(width, fold), blocks, rows.count(together), images
     )
     b, s, n = hl.Var("block"), hl.Var("strip"), hl.Var("image")
 
@@ -90,7 +101,7 @@ def depthwise(
                 y = rows.start(s * together, together) * window.stride[0] + tap * window.dilation[0] - window.padding[0]
                 x = column * phases + phase - window.padding[1]
                 inside = source[channel // (outputs // source.shape[3]), x, hl.clamp(y, 0, source.shape[1] - 1), n]
-                stored = hl.select((y >= 0) & (y < source.shape[1]), inside, zero)
+                stored = padded(inside, zero, (y >= 0) & (y < source.shape[1]))
             staged[member, column * block + c, phase, group, b, s, n] = multiply.stage(stored, source.dtype, zero)
             last_update(staged).unroll(member).vectorize(c).vectorize(pixel)
     staged.compute_at(result.func, which)
@@ -100,7 +111,7 @@ def depthwise(
     reach = tap * window.dilation[1]
     position = (first_column(a) * (stride // phases) + reach // phases) * block + k
     index = [k, j, a, b, s, n]
-    sums[index] = bias[b * lanes + k]
+    sums[index] = with_aligned_stack(bias[b * lanes + k])
     sums[index] += multiply.term(
         lambda at: staged[at, position, reach % phases, group, b, s, n],
         lambda at: weights[at, k, tap, group, j, b],
@@ -114,10 +125,11 @@ def depthwise(
     if taps * groups <= 10:
         update.unroll(group)
 
-    x, y, channel = first_column(across), rows.start(strip * together, together) + row, first_channel(which) + lane
-    total, at = sums[lane, row, across, which, strip, image], (image * height + y) * width + x
-    result[x * outputs + channel, y, image] = epilogue.finish(total, tables, result, which * lanes + lane, channel, at)
-    last_update(result.func).vectorize(lane).unroll(row)
+    place = stores.at(piece) + lane
+    x, y, channel = first_column(across), rows.start(strip * together, together) + row, first_channel(which) + place
+    total, at = sums[place, row, across, which, strip, image], (image * height + y) * width + x
+    result[x * outputs + channel, y, image] = epilogue.finish(total, tables, result, which * lanes + place, channel, at)
+    last_update(result.func).vectorize(lane).unroll(piece).unroll(row)
 
 
 def _choose_block(cpu: Cpu, channels: int, most_pixels: int) -> tuple[int, int]:

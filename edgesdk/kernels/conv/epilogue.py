@@ -25,6 +25,7 @@ class Epilogue:
     formula: Formula | None
     scaled: bool
     quantized: bool
+    late_bias: bool
     # Whether sums are proven small enough to round without first being limited.
     small: bool = False
     raises: bool = False
@@ -38,7 +39,8 @@ class Epilogue:
         """The stored value. `column` indexes the tables; `channel` and `pixel` are the place in the output."""
         factors, steps, *operands = ports
         zero_point, low, high = (steps[column if steps.shape[1] > 1 else 0, row] for row in range(3))
-        value = hl.f32(total) * factors[column, 0] if self.scaled else hl.f32(total)
+        value = hl.f32(total) + factors[column, 2] if self.late_bias else hl.f32(total)
+        value = value * factors[column, 0] if self.scaled else value
         if self.formula is None:
             if self.small:
                 stored = saturate(round_small(value, zero_point), result.dtype)
@@ -65,20 +67,31 @@ def epilogue_of(node: Node, op: Conv, sums: Sums, channels: Array) -> tuple[Epil
     reciprocal = np.broadcast_to(np.float32(1) / storage.scale, count)
     bounds = _plain_bounds(op.epilogue) if output.quantization else None
 
+    is_late = sums.late_bias is not None
     operands: list[View] = []
     if bounds is None:
-        factors, steps = np.stack([scale, reciprocal]), np.stack([storage.zero_point] * 3)
+        factor, steps = scale, np.stack([storage.zero_point] * 3)
         operands = [View(t, (t.size // t.shape[-1], t.shape[-1]) if t.shape else (1, 1)) for t in node.inputs[3:]]
         axes = tuple(_varying_axes(tensor.shape[:-1], output.shape[:-1]) for tensor in node.inputs[3:])
-        epilogue = Epilogue(op.epilogue, sums.scale is not None, bool(output.quantization), operand_axes=axes)
+        epilogue = Epilogue(op.epilogue, sums.scale is not None, bool(output.quantization), is_late, operand_axes=axes)
     else:
-        factors = (scale * reciprocal)[None]
+        factor = scale * reciprocal
         low, high = (storage.quantize(np.full(storage.scale.size, bound), output.dtype) for bound in bounds)
         steps, limits = np.stack([storage.zero_point, low, high]), np.iinfo(output.dtype)
-        small = sums.integer and bool(np.all(worst_sums(*node.inputs[:3]) * np.abs(factors) < ROUNDING_LIMIT / 2))
-        epilogue = Epilogue(None, True, True, small, bool(np.any(low > limits.min)), bool(np.any(high < limits.max)))
+        small = sums.integer and _largest_steps(node, factor) < ROUNDING_LIMIT / 2
+        epilogue = Epilogue(
+            None, True, True, is_late, small, bool(np.any(low > limits.min)), bool(np.any(high < limits.max))
+        )
     steps = steps[:, :1] if np.all(steps == steps[:, :1]) else steps[:, channels]
+    factors = np.stack(
+        [factor, reciprocal, sums.late_bias] if is_late else [factor, reciprocal] if bounds is None else [factor]
+    )
     return epilogue, [factors[:, channels].astype(np.float32), steps.astype(np.int32), *operands]
+
+
+def _largest_steps(node: Node, factor: Array) -> float:
+    image, weights, bias = node.inputs[:3]
+    return float(np.max((worst_sums(image, weights) + np.abs(bias.values.astype(np.float64))) * np.abs(factor)))
 
 
 def _plain_bounds(formula: Formula) -> tuple[float, float] | None:

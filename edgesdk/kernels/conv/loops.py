@@ -1,10 +1,12 @@
 """Explicit loop nests. The convolution kernels write tiles into place, so that a last tile may overlap its neighbour."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import halide as hl
 
+from edgesdk.codegen.cpus import Cpu
 from edgesdk.kernels.ports import Index, Input, Output
 
 # Halide would serve a stack buffer above 16 KB from the heap anyway; this way all staging counts as scratch.
@@ -48,16 +50,54 @@ def open_output(result: Output) -> list[Span]:
     return [Span(dimension.min(), dimension.min() + dimension.extent()) for dimension in dimensions]
 
 
+def with_aligned_stack(value: hl.Expr) -> hl.Expr:
+    """The value plus a zero that is read from the stack at a place that LLVM cannot foresee.
+
+    LLVM aligns a function's stack only if it keeps a buffer there, and unaligned spills cost up to half the speed.
+    """
+    zeros, i = hl.Func("zeros"), hl.Var("i")
+    zeros[i] = hl.i32(0)
+    zeros.compute_root().store_in(REGISTERS).bound(i, 0, 16).vectorize(i)
+    return value + hl.cast(
+        value.type(), zeros[hl.clamp(hl.i32(hl.reinterpret(hl.UInt(64), hl.user_context_value())), 0, 15)]
+    )
+
+
 def loops(*extents: Index) -> tuple[hl.RDom, list[hl.RVar]]:
     """A loop nest and its counters, innermost first."""
     nest = hl.RDom([(hl.i32(0), hl.i32(extent)) for extent in extents])
     return nest, [nest[level] for level in range(len(extents))]
 
 
-def vector_loop(length: int, most_lanes: int) -> tuple[int, int]:
-    """The width and number of vectors that cover a length, the last overlapping its neighbour."""
-    width = min(most_lanes, 1 << (length.bit_length() - 1))
-    return width, ceil_div(length, width)
+@dataclass(frozen=True)
+class VectorLoop:
+    """Covers a length with whole vectors, the last overlapping its neighbour."""
+
+    length: int
+    width: int
+
+    @property
+    def count(self) -> int:
+        return ceil_div(self.length, self.width)
+
+    def at(self, vector: Index) -> hl.Expr:
+        return hl.min(vector * self.width, self.length - self.width)
+
+    def schedule(self, stage: hl.Stage, lane: hl.RVar, vector: hl.RVar) -> None:
+        stage.vectorize(lane)
+        if self.count <= 8:
+            stage.unroll(vector)
+
+
+def vector_loop(length: int, most_lanes: int) -> VectorLoop:
+    """The width is a power of two, since LLVM takes other vectors apart lane by lane between loops."""
+    return VectorLoop(length, min(most_lanes, 1 << (length.bit_length() - 1)))
+
+
+def store_loop(cpu: Cpu, length: int) -> VectorLoop:
+    """For narrowing outputs. AVX-512 does that one vector at a time; the others pack up to four together."""
+    packed = 1 if cpu.vector_bytes == 64 else 4
+    return vector_loop(length, max(cpu.lanes, math.gcd(length, packed * cpu.lanes)))
 
 
 def last_update(func: hl.Func) -> hl.Stage:

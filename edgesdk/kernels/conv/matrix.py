@@ -7,13 +7,15 @@ import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph.tensor import Array
-from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, loops
+from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, loops, with_aligned_stack
 from edgesdk.kernels.conv.products import Multiply, schedule_step
 from edgesdk.kernels.conv.tiles import Tile
 from edgesdk.kernels.launch import Context, Split
 from edgesdk.kernels.ports import Index, Input
 
 BLOCK = hl.Var("block")
+# read(k, run, pixel) is staged input number k of one run of a tile's pixel.
+Reader = Callable[[Index, Index, Index], hl.Expr]
 # Weights up to this size stay in cache while every tile of pixels walks over them.
 _CACHED_WEIGHT_BYTES = 16 << 10
 _MOST_STAGED_BYTES = 48 << 10
@@ -21,10 +23,14 @@ _MOST_STAGED_BYTES = 48 << 10
 _FEW_PIXELS = 200
 
 
+def widens_weights(multiply: Multiply, pixels: int) -> bool:
+    return multiply.weight == "int16" and pixels < _FEW_PIXELS
+
+
 def pack(filters: Array, tile: Tile, multiply: Multiply, pixels: int) -> Array:
     """[outputs, runs, inputs] in the order of reading: [blocks, runs, steps, a step's weights for a block]."""
     outputs, runs, inputs = filters.shape
-    is_narrow = multiply.weight == "int16" and pixels < _FEW_PIXELS and np.array_equal(filters.astype(np.int8), filters)
+    is_narrow = widens_weights(multiply, pixels) and np.array_equal(filters.astype(np.int8), filters)
     filters = filters.astype(np.int8 if is_narrow else multiply.weight)[tile.lane_channels(outputs)]
     filters = np.pad(filters, [(0, 0), (0, 0), (0, -inputs % multiply.group)])
     steps = ceil_div(inputs, multiply.group)
@@ -36,17 +42,21 @@ def tile_sums(
     cpu: Cpu,
     multiply: Multiply,
     tile: Tile,
-    read: Callable[[Index, Index, Index], hl.Expr],
+    read: Reader,
     weights: Input,
-    start: Callable[[Index], hl.Expr],
+    start: Callable[[Index, Index], hl.Expr],
     outer: Sequence[hl.Var],
+    taps: int = 1,
 ) -> hl.Func:
-    """sums[lane, pixel, BLOCK, *outer], from `start(table column)` on. `read(k, run, pixel)` is input k of a run."""
+    """sums[lane, pixel, BLOCK, *outer], from `start(table column, pixel)` on.
+
+    With `taps`, that many steps in a row read the inputs of neighbouring pixels, so each is loaded only once.
+    """
     sums, k, c, x = hl.Func("sums"), hl.Var("k"), hl.Var("c"), hl.Var("x")
     _, runs, steps, _ = weights.shape
     # Arm multiplies by one lane of a register, so there one load serves several steps.
     most = 16 // (multiply.group * multiply.staged_bytes) if cpu.arch == "aarch64" else 1
-    depth = next(count for count in (4, 3, 2, 1) if count <= most and steps % count == 0)
+    depth = taps if taps > 1 else next(count for count in (4, 3, 2, 1) if count <= most and steps % count == 0)
     _, (term, turn, load, run) = loops(multiply.reduced, depth, steps // depth, runs)
     half, index = multiply.reduced * tile.channels, [c, x, BLOCK, *outer]
     held, which, where = hl.Func("held"), hl.Var("load"), hl.Var("run")
@@ -59,15 +69,15 @@ def tile_sums(
         place = at // multiply.reduced * half + c * multiply.reduced + at % multiply.reduced
         return weights[place, load * depth + turn, run, BLOCK]
 
-    sums[index] = start(BLOCK * tile.channels + c)
+    sums[index] = with_aligned_stack(start(BLOCK * tile.channels + c, x))
     sums[index] += multiply.term(source, weight, term)
-    sums.store_in(REGISTERS).bound_extent(c, tile.channels).vectorize(c).unroll(x)
-    update = sums.update().reorder(term, c, x, turn, load, run).never_partition_all()
+    sums.store_in(REGISTERS).bound_extent(c, tile.channels).vectorize(c, cpu.lanes).unroll(c).unroll(x)
+    update = sums.update().reorder(term, c, *((turn, x) if taps > 1 else (x, turn)), load, run).never_partition_all()
     update.vectorize(c).unroll(x).unroll(turn)
     schedule_step(update, multiply, term)
     if steps <= 4:
         update.unroll(load)
-    if depth > 1:
+    if depth > 1 and taps == 1:
         held.store_in(REGISTERS).compute_at(sums, load).vectorize(k).unroll(x)
     return sums
 

@@ -21,6 +21,14 @@ def zero_at(padding: Input, position: Index) -> hl.Expr:
     return padding[position if padding.shape[0] > 1 else 0]
 
 
+def padded(stored: hl.Expr, zero: hl.Expr, is_inside: hl.Expr) -> hl.Expr:
+    """`stored` inside the image and `zero` outside. As a mask and an xor, it merges with the xor of staging."""
+    if stored.type().is_float():
+        return hl.select(is_inside, stored, zero)
+    keep = hl.cast(stored.type(), -hl.i32(is_inside))
+    return (stored & keep) ^ (zero & ~keep)
+
+
 def scratch_func(multiply: Multiply, extents: Sequence[int], outer: Sequence[hl.Var]) -> hl.Func:
     """A buffer of these extents, to be written by updates and computed once for each value of `outer`."""
     staged, inner = hl.Func("staged"), [hl.Var() for _ in extents]
@@ -53,15 +61,13 @@ def padded_rows(
     for begin, end, is_padding in ((0, min(left, length), True), (left, right, False), (right, length, True)):
         if begin >= end:
             continue
-        width, count = vector_loop(end - begin, cpu.vector_bytes // multiply.staged_bytes)
-        _, (lane, vector, row) = loops(width, count, rows)
-        position = hl.min(begin + vector * width, end - width) + lane
+        copies = vector_loop(end - begin, cpu.vector_bytes // multiply.staged_bytes)
+        _, (lane, vector, row) = loops(copies.width, copies.count, rows)
+        position = begin + copies.at(vector) + lane
         stored = zero = zero_at(padding, position)
         if not is_padding:
             image, y = place(row)
-            stored = hl.select(
-                (y >= 0) & (y < height), source[position - left, hl.clamp(y, 0, height - 1), image], zero
-            )
+            stored = padded(source[position - left, hl.clamp(y, 0, height - 1), image], zero, (y >= 0) & (y < height))
         staged[[position, row, *outer]] = multiply.stage(stored, source.dtype, zero)
-        last_update(staged).vectorize(lane)
+        copies.schedule(last_update(staged), lane, vector)
     return staged

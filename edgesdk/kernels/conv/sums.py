@@ -13,7 +13,7 @@ from edgesdk.graph.tensor import Array
 class Sums:
     """real = (sum((input - zero_points) * weights) + bias) * scale, over inputs and weights as they are stored.
 
-    `weights` [outputs, rows, columns, inputs / groups] and `bias` are int64 for integer sums, else float32.
+    `weights` [outputs, rows, columns, inputs / groups] and `bias` are integers for integer sums, else float32.
     `zero_points` has one entry or one for each input channel. Without a `scale`, the sum is the real number.
     """
 
@@ -22,6 +22,8 @@ class Sums:
     zero_points: Array
     scale: Array | None
     groups: int
+    # The part of the bias, in float32, that is added only once the sum is a float.
+    late_bias: Array | None = None
 
     @property
     def integer(self) -> bool:
@@ -31,7 +33,7 @@ class Sums:
         """Each output's sum over an image that has these values, one for all or one a channel, in every pixel."""
         per_group = self.weights.shape[3]
         values = np.broadcast_to(inputs, self.groups * per_group).reshape(self.groups, 1, per_group)
-        taps = self.weights.sum(axis=(1, 2)).reshape(self.groups, -1, per_group)
+        taps = self.weights.sum(axis=(1, 2), dtype=np.int64).reshape(self.groups, -1, per_group)
         return np.asarray((taps * values).sum(axis=2).reshape(-1))
 
 
@@ -46,22 +48,26 @@ def sums_of(node: Node, op: Conv) -> Sums:
             values = (values.reshape(op.groups, -1, *values.shape[1:]) * scales).reshape(values.shape)
         return Sums(values, bias.values.astype(np.float32), zero_points, None, op.groups)
     assert image.quantization and bias.quantization, f"{node.name} has quantized weights, so its input and bias must be"
-    kind = np.int64 if fits_int32(image, weights, bias) else np.float32
-    scale = np.broadcast_to(bias.quantization.scale, bias.shape)
-    return Sums(_centred(weights).astype(kind), bias.values.astype(kind), zero_points, scale, op.groups)
+    scale, centred = np.broadcast_to(bias.quantization.scale, bias.shape), _centred(weights)
+    if not fits_int32(image, weights):
+        return Sums(centred.astype(np.float32), bias.values.astype(np.float32), zero_points, scale, op.groups)
+    # Converters give a dead channel a tiny scale, and so a bias at the very limit of int32.
+    is_late = worst_sums(image, weights) + np.abs(bias.values.astype(np.int64)) >= 2**31
+    late_bias = np.where(is_late, bias.values, 0).astype(np.float32) if is_late.any() else None
+    return Sums(centred, np.where(is_late, 0, bias.values).astype(np.int64), zero_points, scale, op.groups, late_bias)
 
 
-def worst_sums(image: Tensor, weights: Tensor, bias: Tensor) -> Array:
-    """For each output channel, a bound on the size of every partial sum, whatever the input and the CPU."""
+def worst_sums(image: Tensor, weights: Tensor) -> Array:
+    """For each output channel, a bound on the size of every partial sum of products, whatever the input and the CPU."""
     assert image.quantization
     reach = 255 if image.dtype.itemsize == 1 else 32768 + int(np.abs(image.quantization.zero_point).max())
     sizes = np.abs(_centred(weights)).sum(axis=(1, 2, 3), dtype=np.int64)
-    return np.asarray(reach * sizes + np.abs(bias.values.astype(np.int64)))
+    return np.asarray(reach * sizes)
 
 
-def fits_int32(image: Tensor, weights: Tensor, bias: Tensor) -> bool:
+def fits_int32(image: Tensor, weights: Tensor) -> bool:
     """Whether a quantized layer adds in int32. If it could overflow, it adds in float32, in a fixed order."""
-    return bool(worst_sums(image, weights, bias).max() < 2**31 and np.abs(_centred(weights)).max() < 2**15)
+    return bool(worst_sums(image, weights).max() < 2**31 and np.abs(_centred(weights)).max() < 2**15)
 
 
 def _centred(weights: Tensor) -> Array:

@@ -28,13 +28,18 @@ class Tile:
         return hl.min(block * self.channels, max(outputs - self.channels, 0))
 
 
-def choose_tile(cpu: Cpu, multiply: Multiply, pixels: int, channels: int, *, whole_blocks: bool = False) -> Tile:
-    """The tile that covers a run of pixels by channels in the fewest cycles. `whole_blocks` forbids overlap."""
+def choose_tile(
+    cpu: Cpu, multiply: Multiply, pixels: int, channels: int, *, whole_blocks: bool = False, widens: bool = False
+) -> Tile:
+    """The tile that covers a run of pixels by channels in the fewest cycles.
+
+    `whole_blocks` forbids overlap, and `widens` says that weights are widened as they are read.
+    """
     is_arm = cpu.arch == "aarch64"
 
     def fits(across: int, vectors: int) -> bool:
         block = vectors * cpu.lanes
-        if (block > channels and vectors > 1) or (whole_blocks and channels % block):
+        if block - cpu.lanes >= channels or (whole_blocks and channels % block):
             return False
         # Arm holds each pixel's inputs in a register, where x86 broadcasts them one at a time.
         inputs, weights = across if is_arm else 1, vectors if across > 1 else 1
@@ -55,8 +60,9 @@ def choose_tile(cpu: Cpu, multiply: Multiply, pixels: int, channels: int, *, who
         else:
             # Two multiplies a cycle, whose results take four; loads and the loop itself are not quite free.
             step = max(products / 2, 4, (across + vectors) / 2) + 0.12 * (across + vectors) + 0.3
+        step += 0.4 * vectors * widens
         return ceil_div(pixels, across) * ceil_div(channels, vectors * cpu.lanes) * step
 
-    shapes = [(across, vectors) for across in range(1, min(pixels, 14) + 1) for vectors in range(1, 9)]
+    shapes = [(across, vectors) for across in range(1, min(pixels, 16) + 1) for vectors in range(1, 9)]
     across, vectors = min((shape for shape in shapes if fits(*shape)), key=cycles)
     return Tile(across, vectors * cpu.lanes)

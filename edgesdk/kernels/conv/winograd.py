@@ -166,19 +166,21 @@ def winograd(
     half_in = hl.Func("half_in")
     half_in[c, i, j, p, s, n] = hl.mux(i, method.into([pixel(column) for column in range(span)]))
     staged = scratch_func(multiply, [round_up(inputs, multiply.group), at_once, span * span], [s, n])
-    lanes, count = vector_loop(inputs, 2 * cpu.lanes)
-    copy, (lane, row, column, vector, patch) = loops(lanes, span, span, count, at_once)
+    copies = vector_loop(inputs, 2 * cpu.lanes)
+    copy, (lane, row, column, vector, patch) = loops(copies.width, span, span, copies.count, at_once)
     copy.where(s * at_once + patch < patches)
-    k = hl.min(vector * lanes, inputs - lanes) + lane
+    k = copies.at(vector) + lane
     whole = method.into([hl.i16(half_in[k, column, line, patch, s, n]) for line in range(span)])
     staged[k, patch, row * span + column, s, n] = hl.mux(row, whole)
     last_update(staged).vectorize(lane).unroll(row).unroll(column)
-    half_in.store_in(REGISTERS).compute_at(staged, vector).bound_extent(c, lanes).vectorize(c).unroll(i).unroll(j)
+    half_in.store_in(REGISTERS).compute_at(staged, vector).bound_extent(c, copies.width).vectorize(c).unroll(i).unroll(
+        j
+    )
 
     def read(k: Index, _: Index, x: Index) -> hl.Expr:
         return staged[k, a * tile.pixels + x, i, s, n]
 
-    sums = tile_sums(cpu, multiply, tile, read, weights, lambda _: hl.i32(0), [a, i, s, n])
+    sums = tile_sums(cpu, multiply, tile, read, weights, lambda *_: hl.i32(0), [a, i, s, n])
     products = hl.Func("products")
     products[c, x, a, i, b, s, n] = hl.u32(sums[c, x, b * span * span + i, a, i, s, n])
     products.bound(c, 0, tile.channels).bound(x, 0, tile.pixels).bound(a, 0, band).bound(i, 0, span * span)
@@ -188,13 +190,19 @@ def winograd(
     half_out = hl.Func("half_out")
     line = [hl.u32(products[c, p % tile.pixels, p // tile.pixels, j * span + place, b, s, n]) for place in range(span)]
     half_out[c, i, j, p, b, s, n] = hl.mux(i, method.back(line))
-    stored = min(tile.channels, outputs)
-    lanes, count = vector_loop(stored, cpu.lanes if size > 2 or cpu.lanes == 16 else 2 * cpu.lanes)
+    stores = vector_loop(min(tile.channels, outputs), cpu.lanes if size > 2 or cpu.lanes == 16 else 2 * cpu.lanes)
     nest, (lane, row, column, vector, patch, block, strip, image) = loops(
-        lanes, size, size, count, at_once, ceil_div(outputs, tile.channels), (patches + at_once - 1) // at_once, images
+        stores.width,
+        size,
+        size,
+        stores.count,
+        at_once,
+        ceil_div(outputs, tile.channels),
+        (patches + at_once - 1) // at_once,
+        images,
     )
     nest.where(strip * at_once + patch < patches)
-    k = hl.min(vector * lanes, stored - lanes) + lane
+    k = stores.at(vector) + lane
     scaled = hl.mux(
         row, method.back([hl.u32(half_out[k, column, line, patch, block, strip, image]) for line in range(span)])
     )
@@ -205,7 +213,9 @@ def winograd(
     value = epilogue.finish(total, tables, result, block * tile.channels + k, channel, at)
     result[channel, left + column, top + row, image] = value
     last_update(result.func).vectorize(lane).unroll(row).unroll(column)
-    half_out.store_in(REGISTERS).compute_at(result.func, vector).bound_extent(c, lanes).vectorize(c).unroll(i).unroll(j)
+    half_out.store_in(REGISTERS).compute_at(result.func, vector).bound_extent(c, stores.width).vectorize(c).unroll(
+        i
+    ).unroll(j)
     products.compute_at(result.func, block)
     staged.compute_at(result.func, strip)
 
