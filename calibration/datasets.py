@@ -14,7 +14,7 @@ from edgesdk.calibration.arrays import ARRAY_SUFFIXES
 from edgesdk.calibration.files import find_files
 from edgesdk.calibration.images import image_of, read_image
 from edgesdk.calibration.matching import Column, Wanted, match_arrays
-from edgesdk.calibration.preprocess import Framing, Preprocessor, image_layouts
+from edgesdk.calibration.preprocess import Framing, Preprocessor, image_inputs
 from edgesdk.config.preprocess import Preprocess
 from edgesdk.errors import InputError
 from edgesdk.graph import Tensor
@@ -150,7 +150,7 @@ def open_samples(
         Wanted(
             tensor,
             frozenset([tensor.name, *(alias for alias, position in aliases if position == number)]),
-            settings.arrays and (len(inputs) == 1 or (len(tensor.shape) == 4 and bool(image_layouts(tensor)))),
+            settings.arrays and tensor in image_inputs(inputs),
         )
         for number, tensor in enumerate(inputs)
     ]

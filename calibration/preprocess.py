@@ -56,6 +56,11 @@ def image_layouts(tensor: Tensor) -> list[ImageLayout]:
     return [layout for layout in both if layout.channels in (1, 3)]
 
 
+def image_inputs(inputs: Sequence[Tensor]) -> list[Tensor]:
+    """The inputs that take pictures: a model's only one, or among several those with the four axes of an image."""
+    return [tensor for tensor in inputs if len(inputs) == 1 or (len(tensor.shape) == 4 and image_layouts(tensor))]
+
+
 def image_layout(tensor: Tensor, settings: Preprocess) -> ImageLayout:
     layouts = [
         layout

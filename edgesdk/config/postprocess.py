@@ -5,8 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from edgesdk.config.section import ProjectPath, Section
-
-MAX_DETECTIONS = 10000
+from edgesdk.graph.ops.selection import MAX_DETECTIONS
 
 _DETECTION_KEYS = ("format", "boxes", "score_threshold", "iou_threshold", "compile", "anchors", "box_scales")
 

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from edgesdk.graph.ops import Op
 from edgesdk.graph.tensor import Shape
+
+MAX_DETECTIONS = 10000
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,6 @@ class Detect(Op):
     Outputs, in `output_shapes`: float boxes as (top, left, bottom, right), classes, scores and their count, with
     zeros beyond that, and an int32 workspace.
     """
-
-    keeps_storage: ClassVar[bool] = True
 
     classes: int
     first_class: int
@@ -58,8 +58,8 @@ class Detect(Op):
         return table[-1 if self.transposed else -2]
 
     def workspace(self, boxes: int) -> dict[str, Shape]:
-        """The workspace's parts, in order."""
-        return {"boxes": (5, boxes), "scores": (self.groups, boxes), "leaders": (self.limit + 1, 3, self.groups)}
+        """The workspace's parts, in order. Scores are updated in place, which needs the tensor's own alignment."""
+        return {"scores": (self.groups, boxes), "boxes": (5, boxes), "leaders": (self.limit, 3, self.groups)}
 
     def output_shapes(self, boxes: int) -> list[Shape]:
         rows = self.limit * self.rows_per_box

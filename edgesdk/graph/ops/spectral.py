@@ -1,7 +1,7 @@
 """Operators that make or read complex64 tensors."""
 
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from edgesdk.graph.ops import Op
 
@@ -13,15 +13,11 @@ class Fourier(Op):
     Both sizes are powers of two. The input is real, so the output has only the first `size[1] // 2 + 1` columns.
     """
 
-    keeps_storage: ClassVar[bool] = True
-
     size: tuple[int, int]
 
 
 @dataclass(frozen=True)
 class ComplexPart(Op):
     """A real number from each complex one."""
-
-    keeps_storage: ClassVar[bool] = True
 
     part: Literal["magnitude", "real", "imaginary"]
