@@ -36,8 +36,11 @@ def _by_input(value: Any) -> Any:
     return dict(enumerate(value if all(isinstance(shape, list | tuple) for shape in value) else [value]))
 
 
+_SHAPE_FORMS = BeforeValidator(_by_input, json_schema_input_type=dict[str, list[int]] | list[int] | list[list[int]])
+
+
 class ImportKeys(Section):
-    input_shapes: Annotated[dict[int | str, tuple[PositiveInt, ...]], BeforeValidator(_by_input)] = Field(
+    input_shapes: Annotated[dict[int | str, tuple[PositiveInt, ...]], _SHAPE_FORMS] = Field(
         {},
         description="Shapes by input name or position. Needed where the model leaves open an axis other than the batch,"
         " which is 1 by default.",

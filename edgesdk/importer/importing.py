@@ -24,6 +24,10 @@ from edgesdk.importer.writer import write_model
 from edgesdk.text import counted, printable
 
 
+class UnknownOperatorError(InputError):
+    """The model may be sound, but it has custom operators that no layer defines."""
+
+
 def import_model(source: SourceModel, settings: ImportKeys | None = None, claims: Sequence[Claim] = ()) -> Graph:
     """The graph of a model, before any rewrite. `source` is left as it is."""
     settings = settings or ImportKeys()
@@ -92,7 +96,7 @@ def _refuse_unknown_operators(source: SourceModel, subgraph: Subgraph, claims: S
     if unknown:
         model = shlex.quote(str(source.path)) if source.path else "MODEL"
         commands = "".join(f"\n  edgesdk layer new {printable(shlex.quote(name))} --from {model}" for name in unknown)
-        raise InputError(
+        raise UnknownOperatorError(
             f"the model has {counted(len(unknown), 'custom operator')} that no layer defines: "
             f"{printable(', '.join(unknown))}. Write a layer for each, and list its file under custom_layers:{commands}"
         )

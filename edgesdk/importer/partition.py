@@ -11,6 +11,7 @@ from edgesdk.errors import InputError
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.ops.fallback import Fallback
 from edgesdk.graph.ops.windows import Conv
+from edgesdk.importer import probing
 from edgesdk.importer.excerpts import excerpt, uses_resources
 from edgesdk.importer.source import SourceNode
 from edgesdk.importer.walk import Walk
@@ -138,4 +139,8 @@ class Partition:
         model = excerpt(walk.model, walk.subgraph, group, outputs)
         stateful = any(part.variables for part in model.subgraphs) or any(uses_resources(walk.model, n) for n in group)
         op = Fallback(write_model(model), tuple(dict.fromkeys(node.op for node in group)), stateful)
+        try:
+            probing.static_shapes(op.model)
+        except probing.LiteRTError as error:
+            raise InputError(f"LiteRT cannot run the subgraph that starts at {group[0].name!r}: {error}") from None
         return Node(name, op, model.main.inputs, outputs, tuple(node.name for node in group))

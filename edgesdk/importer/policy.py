@@ -14,7 +14,7 @@ from edgesdk.importer.source import SourceNode
 from edgesdk.text import suggestion
 
 # What the runtime can hold, and so pass to LiteRT and back.
-STORABLE = frozenset(map(np.dtype, ("float32", "bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")))
+STORABLE = frozenset(map(np.dtype, ("float32", "complex64", "bool", "int8", "uint8", "int16", "int32", "int64")))
 
 
 def _activations(node: SourceNode) -> list[Tensor]:
@@ -23,9 +23,9 @@ def _activations(node: SourceNode) -> list[Tensor]:
     return [*inputs, *node.outputs] if inputs else []
 
 
-@constraint("tensors are float32, boolean, or integers other than uint64")
+@constraint("tensors are float32, complex64, bool, uint8, or signed integers")
 def storable_types(node: SourceNode) -> bool:
-    return all(t.dtype in STORABLE or t.dtype in (RESOURCE, np.complex64) for t in _activations(node))
+    return all(t.dtype in STORABLE or t.dtype == RESOURCE for t in _activations(node))
 
 
 @constraint("quantized activations are int8, uint8 or int16, with one scale")

@@ -16,7 +16,6 @@ from edgesdk.importer.claims import Claim
 from edgesdk.importer.excerpts import calls, excerpt, uses_resources
 from edgesdk.importer.policy import STORABLE, unmet_constraints
 from edgesdk.importer.registry import rules
-from edgesdk.importer.schema import STRING
 from edgesdk.importer.source import SourceModel, SourceNode, Subgraph
 from edgesdk.importer.writer import write_model
 
@@ -49,7 +48,6 @@ class Walk:
         self._sent_away = sent_away
         self._named = {node.name: node for node in subgraph.nodes}
         self._claims = {name: claim for claim in claims for name in claim.names}
-        self._resource_nodes: list[SourceNode] = []
 
     def run(self) -> "Walk":
         for node in self.subgraph.nodes:
@@ -125,10 +123,10 @@ class Walk:
 
     def _probe(self, node: SourceNode) -> None:
         """Has LiteRT accept a node, and gives its outputs the shapes that it finds."""
+        outputs = [tensor for tensor in node.outputs if not tensor.dtype.names]
+        if not outputs:
+            return
         nodes = self._with_context(node)
-        if uses_resources(self.model, node):
-            self._resource_nodes = nodes
-        outputs = [tensor for tensor in node.outputs if not tensor.dtype.names or tensor.dtype == STRING]
         model = write_model(excerpt(self.model, self.subgraph, nodes, outputs))
         shapes = probing.static_shapes(model)
         # After a node whose shapes wait for the values, LiteRT leaves every later one as the file had it.
@@ -144,8 +142,10 @@ class Walk:
 
     def _with_context(self, node: SourceNode) -> list[SourceNode]:
         """The node, after those that make its inputs which cannot be fed from outside."""
-        needed = set(self._resource_nodes if uses_resources(self.model, node) else ())
+        needed: set[SourceNode] = set()
         pending = [node]
+        if uses_resources(self.model, node):
+            pending += [earlier for earlier in self.outcomes if uses_resources(self.model, earlier)]
         while pending:
             needed.add(last := pending.pop())
             makers = (self.producers.get(tensor) for tensor in last.present_inputs if self.confined(tensor))

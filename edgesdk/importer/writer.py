@@ -12,6 +12,7 @@ from edgesdk.importer.schema import TYPE_CODES, encode_options
 from edgesdk.importer.source import Signature, SourceModel, SourceNode, Subgraph
 
 _BUFFER_ALIGNMENT = 16
+_FIRST_VERSIONS = {"BROADCAST_TO": 2}
 
 
 def write_model(model: SourceModel) -> bytes:
@@ -103,7 +104,7 @@ def _operator_code(op: str, version: int) -> Any:
         builtinCode=code,
         deprecatedBuiltinCode=min(code, tflite.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES),
         customCode=custom or None,
-        version=version,
+        version=max(version, _FIRST_VERSIONS.get(op, 1)),
     )
 
 
