@@ -11,7 +11,9 @@ from edgesdk.emulator.skyline import Skyline
 
 Ints = NDArray[np.int64]
 # The search is bounded by work rather than by time, so that a plan is the same on every PC.
-_SEARCH_STEPS = 160_000
+_QUICK_STEPS = 8  # for each block
+_LONG_STEPS = 40_000
+_GOOD_ENOUGH = 1.01
 _SEARCH_BLOCKS = 1000
 
 
@@ -103,7 +105,7 @@ def allocate(blocks: Sequence[Block]) -> list[int]:
             best = offsets
         if extent(blocks, best) == bound:
             return best
-    return _search(blocks, best) if len(blocks) <= _SEARCH_BLOCKS else best
+    return _search(blocks, best, bound) if len(blocks) <= _SEARCH_BLOCKS else best
 
 
 def _by_size(block: Block) -> tuple[int, int]:
@@ -122,17 +124,19 @@ def _by_end(block: Block) -> tuple[int, int]:
     return -block[-1].end, -top(block)
 
 
-def _search(blocks: Sequence[Block], best: list[int]) -> list[int]:
-    """Spends half of the effort on the bound itself, and the rest bisecting between that and the best so far."""
-    skyline = Skyline([[(part.begin, part.end, part.high) for part in block] for block in blocks])
-    effort = min(_SEARCH_STEPS, 1000 + len(blocks) ** 2)
-    failed, capacity = skyline.bound - 1, skyline.bound
-    for share in (2, 12, 12, 12, 12, 12, 12):
-        if capacity >= extent(blocks, best):
+def _search(blocks: Sequence[Block], best: list[int], bound: int) -> list[int]:
+    """Tries the bound itself, then bisects up to the best so far. Only a wide gap earns a second, longer round."""
+    skyline = Skyline([[(part.begin, part.end, part.low, part.high) for part in block] for block in blocks])
+    for steps, tries in ((_QUICK_STEPS * len(blocks), 6), (min(len(blocks) ** 2, _LONG_STEPS), 3)):
+        failed, capacity = bound - 1, bound
+        for _ in range(tries):
+            if found := skyline.pack(capacity, steps):
+                best = found
+            else:
+                failed = capacity
+            if extent(blocks, best) - failed <= bound // 1000 + 1:
+                break
+            capacity = (failed + extent(blocks, best)) // 2
+        if extent(blocks, best) <= bound * _GOOD_ENOUGH:
             break
-        if found := skyline.pack(capacity, effort // share):
-            best = found
-        else:
-            failed = capacity
-        capacity = (failed + extent(blocks, best) + 1) // 2
     return best

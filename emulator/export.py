@@ -9,9 +9,7 @@ from edgesdk.bundle import Bundle
 from edgesdk.bundle.programs import program_files
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.codegen.linking import MODEL_ARCHIVE, static_library
-from edgesdk.codegen.program import build_program
 from edgesdk.codegen.toolchain import RUNTIME
-from edgesdk.emulator.memory import plan_memory
 from edgesdk.errors import InputError
 from edgesdk.files import PathLike, check_output, replacing
 from edgesdk.text import printable
@@ -19,10 +17,10 @@ from edgesdk.text import printable
 
 def export_c(bundle: Bundle, folder: PathLike, cpu: Cpu | None = None, protect: Iterable[Path] = ()) -> dict[str, Any]:
     """`folder` gets the model's own files too, so that `edgesdk_open` takes it as it takes a release."""
-    root, cpu, graph = Path(folder), cpu or bundle.cpu, bundle.graph()
+    root, cpu = Path(folder), cpu or bundle.cpu
     if root.exists() and not root.is_dir():
         raise InputError(f"{root} is a file; give the name of a folder")
-    program = build_program(graph, plan_memory(graph, bundle.memory, cpu), cpu, linkable=True)
+    program = bundle.linkable_program(cpu)
     files = program_files(program, bundle.name, bundle.identity)
     del files[MODEL_ARCHIVE]
     manifest = json.loads(files["manifest.json"])

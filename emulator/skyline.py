@@ -30,21 +30,21 @@ class _State:
 
 
 class Skyline:
-    """Each block is a list of (begin, end, size): flat below, and maybe stepped above."""
+    """Each block is a list of (begin, end, low, high), in order of time."""
 
-    def __init__(self, blocks: Sequence[Sequence[tuple[int, int, int]]]) -> None:
-        times = np.unique([time for block in blocks for begin, end, _ in block for time in (begin, end)])
-        self.sizes = np.zeros((len(blocks), len(times) - 1), np.int64)
+    def __init__(self, blocks: Sequence[Sequence[tuple[int, int, int, int]]]) -> None:
+        times = np.unique([time for block in blocks for part in block for time in part[:2]])
         self.begins = times.searchsorted([block[0][0] for block in blocks])
         self.ends = times.searchsorted([block[-1][1] for block in blocks])
-        for row, block in zip(self.sizes, blocks, strict=True):
-            for begin, end, size in block:
-                row[times.searchsorted(begin) : times.searchsorted(end)] = size
+        self.bottoms, highs = np.zeros((2, len(blocks), len(times) - 1), np.int64)
+        for index, block in enumerate(blocks):
+            for begin, end, low, high in block:
+                span = slice(times.searchsorted(begin), times.searchsorted(end))
+                self.bottoms[index, span], highs[index, span] = low, high
         sections = np.arange(len(times) - 1)
         self.covers = (sections >= self.begins[:, None]) & (sections < self.ends[:, None])
-        self.tops = self.sizes.max(1)
-        self.flat = [len(block) == 1 for block in blocks]
-        self.bound = int(self.sizes.sum(0).max())
+        self.sizes, self.tops = highs - self.bottoms, highs.max(1)
+        self.flat = [len(block) == 1 and not block[0][2] for block in blocks]
 
         meets = (self.begins[:, None] < self.ends) & (self.begins < self.ends[:, None])
         np.fill_diagonal(meets, False)
@@ -53,9 +53,11 @@ class Skyline:
         self.rise = np.zeros(meets.shape, np.int64)
         for index, near in enumerate(self.neighbours):
             span = slice(self.begins[index], self.ends[index])
-            self.rise[index, near] = (self.covers[near, span] * self.sizes[index, span]).max(1, initial=0)
+            rises = highs[index, span] - self.bottoms[near, span]
+            self.rise[index, near] = rises.max(1, where=self.covers[near, span], initial=-_PLACED)
         self.occupants = [np.flatnonzero(column) for column in self.covers.T]
         self.entries = np.concatenate(self.occupants)
+        self.entry_bottoms = self.bottoms.T[self.covers.T]
         self.first_entry = np.cumsum([0, *map(len, self.occupants)])
 
     def pack(self, capacity: int, steps: int) -> list[int] | None:
@@ -75,12 +77,12 @@ class _Search:
         problem, sections = self.problem, len(self.blame)
         random = np.random.RandomState(0)  # its stream is the same in every version of NumPy
         crossing = problem.covers.sum(0) - np.bincount(problem.begins, minlength=sections)
-        certain = _State(self.offsets.copy(), problem.sizes.sum(0), crossing, ((0, sections, 0),))
+        start = certain = _State(self.offsets.copy(), problem.sizes.sum(0), crossing, ((0, sections, 0),))
         for attempt in itertools.count():
             appeal = self.appeal(attempt) + random.normal(0, 0.3 + 0.7 * (attempt % 2), len(self.offsets))
             self.stack, failures = [certain], 0
-            while failures < _FAILURES_PER_RESTART:
-                if not self.stack or (steps := steps - 1) < 0:
+            while self.stack and failures < _FAILURES_PER_RESTART:
+                if (steps := steps - 1) < 0:
                     return False
                 state = self.divided(self.stack.pop())
                 if not state.runs:
@@ -90,8 +92,13 @@ class _Search:
                 branches = self.branches(state, appeal)
                 failures += not branches
                 self.stack += branches
+            if not self.stack:
+                # That is a proof, unless some block has a hollow below it which another order would have filled.
+                if not problem.bottoms.any():
+                    break
+                certain = start
             self.blame = 1 + (self.blame - 1) * 0.9
-        raise AssertionError
+        return False
 
     def appeal(self, attempt: int) -> Floats:
         """Which blocks to lay first. Restarts take turns to favour long, large and troubled ones."""
@@ -118,7 +125,9 @@ class _Search:
         """What may follow a state, the most promising last."""
         problem, (begin, end, _) = self.problem, state.runs[-1]
         first = problem.first_entry[begin : end + 1]
-        floor = np.minimum.reduceat(state.lowest[problem.entries[first[0] : first[-1]]], first[:-1] - first[0])
+        entries = slice(first[0], first[-1])
+        bottoms = state.lowest[problem.entries[entries]] + problem.entry_bottoms[entries]
+        floor = np.minimum.reduceat(bottoms, first[:-1] - first[0])
         slack = self.capacity - floor - state.remaining[begin:end]
         if slack[worst := slack.argmin()] < 0:
             self.blame[begin + worst] += 1
@@ -131,26 +140,29 @@ class _Search:
         valley = max(valleys, key=np.maximum.reduceat(urgency, edges[:-1]).tolist().__getitem__)
         (left, right), (left_wall, level, right_wall) = edges[valley : valley + 2], levels[valley : valley + 3]
 
-        fitting = problem.occupants[begin + left + urgency[left:right].argmax()]
-        fitting = fitting[state.lowest[fitting] == level]
+        section = left + urgency[left:right].argmax()
+        fitting = problem.occupants[begin + section]
+        fitting = fitting[bottoms[first[section] - first[0] : first[section + 1] - first[0]] == level]
         # Blocks that touch a wall, and end level with it, leave the simplest floor.
-        tops = level + problem.tops[fitting]
+        tops = state.lowest[fitting] + problem.tops[fitting]
         snug = (problem.begins[fitting] == begin + left) * (1 + (tops == left_wall))
         snug += (problem.ends[fitting] == begin + right) * (1 + (tops == right_wall))
         block = int(fitting[(appeal[fitting] + 2 * snug).argmax()])
         # A rectangle that spans the run can always go at the bottom.
         forced = problem.flat[block] and problem.ends[block] - problem.begins[block] == end - begin
-        return [*([] if forced else self.raised(state, block)), self.laid(state, block)]
+        return [*([] if forced else self.raised(state, block)), *self.laid(state, block)]
 
-    def laid(self, state: _State, block: int) -> _State:
+    def laid(self, state: _State, block: int) -> list[_State]:
         problem = self.problem
+        if state.lowest[block] + problem.tops[block] > self.capacity:
+            return []
         self.offsets[block] = state.lowest[block]
         near = problem.neighbours[block]
         lowest, crossing = state.lowest.copy(), state.crossing.copy()
         lowest[near] = np.maximum(lowest[near], lowest[block] + problem.rise[block][near])
         lowest[block] = _PLACED
         crossing[problem.begins[block] + 1 : problem.ends[block]] -= 1
-        return _State(lowest, state.remaining - problem.sizes[block], crossing, state.runs)
+        return [_State(lowest, state.remaining - problem.sizes[block], crossing, state.runs)]
 
     def raised(self, state: _State, block: int) -> list[_State]:
         """The state in which a block rests on one that is not placed yet, if there is room for that."""

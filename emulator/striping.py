@@ -183,7 +183,8 @@ class Striper:
         if spent and targets:
             source, target = (max(tensors, key=lambda tensor: tensor.nbytes) for tensors in (spent, targets))
             saved = np.clip(target.nbytes - _HEIGHTS[:levels] * row_bytes(target), 0, source.nbytes)
-            moved = 1 + (source not in self.inputs) * source.nbytes // _MOVED_BYTES_PER_CYCLE
+            # The extra call makes a tie go to the chain whose blocks are easier to place.
+            moved = _CALL_CYCLES + (source not in self.inputs) * source.nbytes // _MOVED_BYTES_PER_CYCLE
             yield _Option(begin, end, inner, Overlay(source, target), whole, hoped - saved, extra_work + moved)
 
     def _window(self, tensor: Tensor) -> NDArray[np.int64]:
