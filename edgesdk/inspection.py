@@ -7,7 +7,6 @@ from edgesdk.bundle import Bundle
 from edgesdk.bundle.archive import is_bundle
 from edgesdk.bundle.naming import SUFFIX
 from edgesdk.config import ConfigLike
-from edgesdk.errors import InputError
 from edgesdk.files import PathLike
 from edgesdk.project import BundleLike, Project, find_config
 from edgesdk.summary import graph_summary, tensor_summary
@@ -28,7 +27,7 @@ def _inspect_model(path: Path, config: ConfigLike) -> dict[str, Any]:
     from edgesdk import pipeline
     from edgesdk.config.loading import load_config
     from edgesdk.emulator.memory import plan_memory
-    from edgesdk.importer.source import read_model
+    from edgesdk.importer import UnknownOperatorError, read_model
 
     source = read_model(path)
     settings = find_config(config)
@@ -38,10 +37,8 @@ def _inspect_model(path: Path, config: ConfigLike) -> dict[str, Any]:
     settings = settings.model_copy(update={"model": path})
     try:
         graph = pipeline.optimize_stage(pipeline.import_stage(settings, source), settings)
-    except InputError as problem:
+    except UnknownOperatorError as problem:
         # A model that lacks a custom layer is the one that people most need to look into.
-        if not any(node.custom_name for node in source.main.nodes):
-            raise
         return {
             "name": settings.bundle_name,
             "inputs": list(map(tensor_summary, source.main.inputs)),

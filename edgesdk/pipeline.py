@@ -72,7 +72,7 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
     path = config.bundle_path if output is None else Path(output)
     check_destination(path, source_files(config))
     tools = ", ".join(f"{title} {importlib.metadata.version(package)}" for title, package in _TOOLS.items())
-    log.info("edgesdk %s (%s)\nmodel: %s\ntarget: %s", __version__, tools, config.model_path.name, target)
+    log.info("edgesdk %s (%s)\nmodel %s\ntarget %s", __version__, tools, config.model_path.name, target)
 
     with _stage(1):
         imported = import_stage(config)

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from edgesdk.graph import Graph, Node, Tensor
+from edgesdk.graph.formula import IDENTITY
 from edgesdk.graph.graph import Placement
 from edgesdk.graph.ops.custom import Custom
 from edgesdk.graph.ops.fallback import Fallback
+from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.windows import Conv, Pool, Window
 
 
@@ -53,6 +55,8 @@ def layer_kind(node: Node) -> str:
             return layer
         case Fallback():
             return "LiteRT"
+        case Elementwise(formula=formula) if formula == IDENTITY:
+            return "Convert"
         case Pool(kind=kind):
             return f"{kind.title()}Pool"
         case Conv(groups=groups) if groups > 1 and groups == node.inputs[0].shape[-1]:

@@ -28,12 +28,12 @@ def profile_command(
 
 
 def _describe(result: dict[str, Any]) -> str:
-    header = ["layer", "kind", "ms", "share", "MACs", "GMAC/s", "bytes"]
+    header = ["layer", "kind", "µs", "share", "MACs", "GMAC/s", "bytes"]
     rows = [
         [
             shortened(layer["name"]),
             layer["op"],
-            f"{layer['ms']:.3f}",
+            f"{layer['ms'] * 1000:,.1f}",
             f"{layer['share']:.1%}",
             layer["macs"] or None,
             layer["gmacs_per_second"] and f"{layer['gmacs_per_second']:.1f}",
@@ -49,9 +49,9 @@ def _describe(result: dict[str, Any]) -> str:
         ratio = litert["median_ms"] / result["median_ms"]
         lines.append(f"  the source model in LiteRT there: median {litert['median_ms']:.3f} ms, {ratio:.2f}x as long")
     if estimate := result["estimate"]:
-        header.append("estimated ms")
+        header.append("estimated µs")
         for row, milliseconds in zip(rows, estimate["layer_ms"], strict=True):
-            row.append(f"{milliseconds:.3f}")
+            row.append(f"{milliseconds * 1000:,.1f}")
         lines += [f"estimate for {estimate['where']}", f"  about {estimate['ms']:.3g} ms"]
         if unmodelled := estimate["unmodelled_layers"]:
             lines[-1] += f", plus the arithmetic of {counted(len(unmodelled), 'custom or LiteRT layer')}"

@@ -10,6 +10,14 @@ function reveal(box) {
   pane.scrollBy(inner.x - outer.x + (inner.width - outer.width) / 2, inner.y - outer.y - outer.height / 2);
 }
 
+function paragraph(box) {
+  const [name, facts] = caption(box).split("\n");
+  const [whole, heading] = ["p", "b"].map((tag) => document.createElement(tag));
+  heading.textContent = name;
+  whole.append(heading, facts);
+  return whole;
+}
+
 function select(box, clicked) {
   const related = box.dataset.related.split(" ").filter(Boolean).map((id) => document.getElementById(id));
   const group = [box, ...related];
@@ -18,8 +26,7 @@ function select(box, clicked) {
   [...group, ...all("[data-box]").filter((element) => ids.has(element.dataset.box))].forEach((element) =>
     element.classList.add("selected"),
   );
-  const paragraphs = group.map((member) => Object.assign(document.createElement("p"), { textContent: caption(member) }));
-  document.getElementById("details").replaceChildren(...paragraphs);
+  document.getElementById("details").replaceChildren(...group.map(paragraph));
   group.slice(clicked ? 1 : 0, 2).forEach(reveal);
 }
 

@@ -20,7 +20,7 @@ _BOARDS = ["# boards:", "#   evm: {host: evm.local, user: root}"]
 
 def draft_for_model(model: Path, config: Path, target: str, data: Path | None) -> Draft:
     main, metadata, draft = read_model(model).main, read_metadata(model), Draft()
-    edges = [("input", tensor) for tensor in main.inputs] + [("output", tensor) for tensor in main.outputs]
+    edges = [("Takes", tensor) for tensor in main.inputs] + [("Gives", tensor) for tensor in main.outputs]
     sections = [
         [
             "# Paths are relative to this file. `edgesdk schema` describes every key.",

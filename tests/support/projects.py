@@ -15,6 +15,16 @@ def small_net(kind="int8", seed=0):
     return net
 
 
+def long_net(nodes):
+    """Residual blocks of one shape, so that any number of nodes needs only a few kernels."""
+    net = Net("int8")
+    x = net.input((1, 8, 8, 8))
+    for _ in range(nodes // 4):
+        branch = net.pool(net.conv(x, 8, size=1, activation="RELU"), size=3, stride=1, padding="SAME")
+        x = net.op("TANH", net.op("ADD", x, branch))
+    return net
+
+
 def write_project(folder, net=None, **settings):
     """Writes model.tflite, six samples in inputs.npy, and edgesdk.yaml with `settings`. Returns the config's path."""
     net = net or small_net()
