@@ -1,5 +1,6 @@
 """Compiles Halide kernels to object files, in worker processes and through the cache."""
 
+import atexit
 import functools
 import importlib.metadata
 import importlib.util
@@ -7,8 +8,9 @@ import math
 import os
 import pkgutil
 import re
+import signal
 from collections.abc import Callable, Iterable
-from concurrent.futures import as_completed
+from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,10 +80,7 @@ def compile_kernels(kernels: Iterable[Kernel]) -> dict[str, KernelObject]:
     unique = {kernel.symbol: kernel for kernel in kernels}
     missing = [kernel for symbol, kernel in unique.items() if not lookup("kernel", symbol)]
     if missing:
-        # Halide holds the GIL. Unlike multiprocessing's, loky's workers do not run the user's script again.
-        import loky
-
-        pool = loky.get_reusable_executor(loky.cpu_count(), timeout=60, initializer=_keep_stdout_clean)
+        pool = _workers()
         jobs = [pool.submit(_compile_into_cache, kernel, cache_folder()) for kernel in missing]
         try:
             for job in track(as_completed(jobs), f"compiling for {missing[0].cpu.name}", len(jobs), "kernel"):
@@ -155,8 +154,23 @@ def _compile_into_cache(kernel: Kernel, cache: Path) -> None:
     cached("kernel", kernel.symbol, functools.partial(_compile, kernel))
 
 
-def _keep_stdout_clean() -> None:
+def _workers() -> Executor:
+    """Halide holds the GIL, hence processes. Unlike multiprocessing's, loky's do not run the user's script again."""
+    import loky
+
+    pool: Executor = loky.get_reusable_executor(loky.cpu_count(), timeout=60, initializer=_prepare_worker)
+    _stop_at_exit(pool)
+    return pool
+
+
+@functools.cache
+def _stop_at_exit(pool: Executor) -> None:
+    atexit.register(pool.shutdown)
+
+
+def _prepare_worker() -> None:
     os.dup2(2, 1)  # Halide prints its warnings to stdout, which --json owns
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
 
 
 @functools.cache

@@ -1,7 +1,5 @@
 """Depthwise convolutions. Rows are interleaved once, so that one instruction takes several taps of a column."""
 
-import math
-
 import halide as hl
 import numpy as np
 
@@ -18,6 +16,7 @@ from edgesdk.kernels.conv.loops import (
     round_up,
     sort_ports,
     store_loop,
+    vector_loop,
     with_aligned_stack,
 )
 from edgesdk.kernels.conv.products import Multiply, best_multiply, schedule_step, starting_sums, wide_multiply
@@ -92,7 +91,7 @@ def depthwise(
         for begin, end, is_padding in ((0, left, True), (left, right, False), (right, kept, True)):
             if begin == end:
                 continue
-            run = 1 if is_padding else min(fold, end - begin)
+            run = 1 if is_padding else vector_loop(end - begin, fold).width
             _, (member, c, pixel, vector, group) = loops(multiply.group, block, run, ceil_div(end - begin, run), groups)
             column, channel = hl.min(begin + vector * run, end - run) + pixel, first_channel(b) + c
             stored = zero = zero_at(padding, channel)
@@ -133,14 +132,14 @@ def depthwise(
 
 
 def _choose_block(cpu: Cpu, channels: int, most_pixels: int) -> tuple[int, int]:
-    """How many channels, of how many neighbouring pixels, one step computes."""
-    widest = 4 * cpu.lanes
-    blocks = [(vectors * cpu.lanes, 1) for vectors in (4, 2, 1) if vectors * cpu.lanes <= channels]
-    blocks += [(channels, fold) for fold in range(1, min(most_pixels, widest // channels) + 1)]
+    """How many channels, of how many neighbouring pixels, one step computes. Both are powers of two."""
+    widths = [1 << power for power in range((4 * cpu.lanes).bit_length())]
+    choices = [(width, 1) for width in widths if width <= channels]
+    if channels in widths:
+        choices += [(channels, width // channels) for width in widths if 1 < width // channels <= most_pixels]
 
     def cycles(choice: tuple[int, int]) -> float:
         block, fold = choice
-        vectors = 1 << math.ceil(math.log2(ceil_div(block * fold, cpu.lanes)))
-        return ceil_div(channels, block) * ceil_div(most_pixels, fold) * (vectors + 0.5)
+        return ceil_div(channels, block) * ceil_div(most_pixels, fold) * (ceil_div(block * fold, cpu.lanes) + 0.5)
 
-    return min(blocks, key=cycles)
+    return min(choices, key=cycles)

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import halide as hl
 import numpy as np
 
 from edgesdk.graph import Node, Quantization
-from edgesdk.graph.formula import IDENTITY, Clamp, Formula
+from edgesdk.graph.formula import IDENTITY, Apply, Clamp, Formula, Number, Snap, apply, walk
 from edgesdk.graph.ops.windows import Conv
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.kernels.conv.sums import Sums, worst_sums
@@ -70,10 +70,11 @@ def epilogue_of(node: Node, op: Conv, sums: Sums, channels: Array) -> tuple[Epil
     is_late = sums.late_bias is not None
     operands: list[View] = []
     if bounds is None:
-        factor, steps = scale, np.stack([storage.zero_point] * 3)
+        formula, reciprocal_step = _first_rounding_in_steps(op.epilogue) if sums.scale is not None else (op.epilogue, 1)
+        factor, steps = scale * np.float32(reciprocal_step), np.stack([storage.zero_point] * 3)
         operands = [View(t, (t.size // t.shape[-1], t.shape[-1]) if t.shape else (1, 1)) for t in node.inputs[3:]]
         axes = tuple(_varying_axes(tensor.shape[:-1], output.shape[:-1]) for tensor in node.inputs[3:])
-        epilogue = Epilogue(op.epilogue, sums.scale is not None, bool(output.quantization), is_late, operand_axes=axes)
+        epilogue = Epilogue(formula, sums.scale is not None, bool(output.quantization), is_late, operand_axes=axes)
     else:
         factor = scale * reciprocal
         low, high = (storage.quantize(np.full(storage.scale.size, bound), output.dtype) for bound in bounds)
@@ -92,6 +93,28 @@ def epilogue_of(node: Node, op: Conv, sums: Sums, channels: Array) -> tuple[Epil
 def _largest_steps(node: Node, factor: Array) -> float:
     image, weights, bias = node.inputs[:3]
     return float(np.max((worst_sums(image, weights) + np.abs(bias.values.astype(np.float64))) * np.abs(factor)))
+
+
+def _first_rounding_in_steps(formula: Formula) -> tuple[Formula, float]:
+    """Where a formula first rounds the sum, has it take the sum in those steps, and gives the factor for that.
+
+    That is one multiply less, and the very arithmetic of a convolution with nothing fused.
+    """
+    first = next((part for part in walk(formula) if isinstance(part, Snap) and _plain_bounds(part.of)), None)
+    if first is None or IDENTITY in walk(_replaced(formula, first, Number(0))):
+        return formula, 1
+    storage, bounds = Quantization.of(first.scale, first.zero_point), np.array(_plain_bounds(first.of))
+    low, high = (int(bound) - first.zero_point for bound in storage.quantize(bounds, np.dtype(first.dtype)))
+    steps = Snap(Clamp(IDENTITY, low, high), first.dtype, 1.0, first.zero_point)
+    return _replaced(formula, first, apply("mul", steps, Number(first.scale))), float(np.float32(1) / storage.scale[0])
+
+
+def _replaced(formula: Formula, old: Formula, new: Formula) -> Formula:
+    if formula == old:
+        return new
+    if isinstance(formula, Apply):
+        return Apply(formula.function, tuple(_replaced(argument, old, new) for argument in formula.arguments))
+    return replace(formula, of=_replaced(formula.of, old, new)) if isinstance(formula, Clamp | Snap) else formula
 
 
 def _plain_bounds(formula: Formula) -> tuple[float, float] | None:

@@ -4,7 +4,7 @@ The weights' transform is scaled to whole numbers, so the result is a multiple o
 modulo 2**32, where the odd part of that multiple has an inverse and the rest is a shift.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import halide as hl
@@ -92,6 +92,41 @@ _METHODS = {
 }
 
 
+@dataclass(frozen=True)
+class _Choice:
+    method: _Method
+    tile: Tile
+    band: int
+    slots: float
+
+
+def _choices(cpu: Cpu, rows: int, columns: int, inputs: int, outputs: int, scratch: int) -> Iterator[_Choice]:
+    """The ways that fit the scratch, each with its estimated time."""
+    multiply, vectors = wide_multiply(cpu), ceil_div(outputs, cpu.lanes)
+    for method in _METHODS.values():
+        places, patches = method.span**2, ceil_div(rows, method.size) * ceil_div(columns, method.size)
+        if min(rows, columns) < method.size or 2 * places * inputs * outputs > _MOST_WEIGHT_BYTES:
+            continue
+        roomy = choose_tile(cpu, multiply, patches, outputs)
+        for tile in (roomy, *(Tile(pixels, 2 * cpu.lanes) for pixels in (4, 3, 2) if pixels <= patches)):
+            tile_bytes = places * tile.pixels * (2 * round_up(inputs, 2) + 4 * tile.channels)
+            if tile_bytes > scratch or tile.channels - cpu.lanes >= outputs:
+                continue
+            count = ceil_div(patches, tile.pixels)
+            most = max(1, min(_WANTED_SCRATCH_BYTES, places * inputs * outputs // 4, scratch) // tile_bytes)
+            # Too few sums leave the multipliers waiting for each other's results.
+            waiting = (
+                max(1, 8 * cpu.lanes / (tile.pixels * tile.channels))
+                * (1 + 1 / patches)
+                * (1 if tile is roomy else 1.1)
+            )
+            products = places * inputs * vectors * slots_per_product(cpu, multiply) * waiting
+            moves = method.into_slots * ceil_div(inputs, 2 * cpu.lanes) + method.back_slots * vectors
+            yield _Choice(
+                method, tile, ceil_div(count, ceil_div(count, most)), count * tile.pixels * (products + moves)
+            )
+
+
 def lower_winograd(node: Node, op: Conv, sums: Sums, context: Context) -> Launch | None:
     """Declines unless a method is exact for these weights, fits the scratch, and beats the direct one."""
     image, output, cpu, window = node.inputs[0], node.output, context.cpu, op.window
@@ -100,29 +135,14 @@ def lower_winograd(node: Node, op: Conv, sums: Sums, context: Context) -> Launch
         return None
     multiply, inputs, outputs = wide_multiply(cpu), image.shape[3], output.shape[3]
     rows, columns = context.stripe or output.shape[1], output.shape[2]
-    vectors = ceil_div(outputs, cpu.lanes)
-    direct = best_multiply(cpu, image.dtype, sums.weights)
-    best, fewest_slots = None, 0.9 * rows * columns * 9 * inputs * vectors * slots_per_product(cpu, direct)
-    for method in _METHODS.values():
-        places, patches = method.span**2, ceil_div(rows, method.size) * ceil_div(columns, method.size)
-        if min(rows, columns) < method.size or 2 * places * inputs * outputs > _MOST_WEIGHT_BYTES:
-            continue
-        tile = choose_tile(cpu, multiply, patches, outputs)
-        tile_bytes = places * tile.pixels * (2 * round_up(inputs, 2) + 4 * tile.channels)
-        products = places * inputs * vectors * slots_per_product(cpu, multiply) * (1 + 1 / patches)
-        moves = method.into_slots * ceil_div(inputs, 2 * cpu.lanes) + method.back_slots * vectors
-        slots = round_up(patches, tile.pixels) * (products + moves)
-        if slots < fewest_slots and tile_bytes + 256 <= context.scratch_budget and _is_exact(method, sums, image.dtype):
-            most = max(
-                1,
-                min(_WANTED_SCRATCH_BYTES, places * inputs * outputs // 4, context.scratch_budget - 256) // tile_bytes,
-            )
-            count = ceil_div(patches, tile.pixels)
-            best, fewest_slots = (method, tile, ceil_div(count, ceil_div(count, most))), slots
+    direct = slots_per_product(cpu, best_multiply(cpu, image.dtype, sums.weights))
+    to_beat = 0.9 * rows * columns * 9 * inputs * ceil_div(outputs, cpu.lanes) * direct
+    choices = sorted(_choices(cpu, rows, columns, inputs, outputs, context.scratch_budget - 256), key=lambda c: c.slots)
+    best = next((c for c in choices if c.slots < to_beat and _is_exact(c.method, sums, image.dtype)), None)
     if best is None:
         return None
 
-    method, tile, band = best
+    method, tile, band = best.method, best.tile, best.band
     weights = pack(_transformed(method, sums), tile, multiply, output.size)
     channels = tile.lane_channels(outputs)
     epilogue, tables = epilogue_of(node, op, sums, channels)
