@@ -4,6 +4,7 @@ import contextlib
 import re
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from edgesdk.errors import EdgeError, InputError
 # What Python or Halide says, and what to write instead.
 _HINTS = {
     r"cannot be converted to a bool": "use hl.select(condition, a, b), hl.max and hl.min, and & or | for conditions",
-    r"(real number, not|argument 0 of type|ufunc|pow\(\)).*Expr": (
+    r"(real number, not|ufunc|abs\(\)).*Expr": (
         "a Halide value needs Halide's functions or those of edgesdk.layers.maths, not NumPy's or math's"
     ),
     r"FileNotFoundError": "list a data file in Layer(files=[...]), and open it relative to __file__",
@@ -29,7 +30,8 @@ class LayerError(InputError):
 def blaming(subject: str) -> Iterator[None]:
     """Runs an author's code. What it prints goes to stderr, since `--json` owns stdout."""
     try:
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*will be interpreted as a float32 by Halide")
             yield
     except LayerError:
         raise

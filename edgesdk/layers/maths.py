@@ -6,23 +6,21 @@ from collections.abc import Iterable
 import halide as hl
 import numpy as np
 
-from edgesdk.kernels.floats import at_least as _at_least
-from edgesdk.kernels.floats import at_most as _at_most
+from edgesdk.kernels import floats
 from edgesdk.kernels.rounding import convert
 
-__all__ = [
-    *("atan2", "ceil", "cos", "exp", "floor", "gelu", "hard_swish", "log", "logistic", "power", "sin", "tanh"),
-    *("maximum", "minimum", "to_int"),
-]
+exp, log, power, sin, cos, atan2 = floats.exp, floats.log, floats.power, floats.sin, floats.cos, floats.atan2
+tanh, logistic, gelu, hard_swish = floats.tanh, floats.logistic, floats.gelu, floats.hard_swish
+floor, ceil, round_even = floats.floor, floats.ceil, floats.round_even
 
 
 def maximum(values: Iterable[hl.Expr]) -> hl.Expr:
     """The largest of several values. Unlike `hl.max`, it treats NaN alike on x86 and Arm."""
-    return functools.reduce(lambda a, b: _at_least(a, b) if a.type().is_float() else hl.max(a, b), values)
+    return functools.reduce(lambda a, b: floats.at_least(a, b) if a.type().is_float() else hl.max(a, b), values)
 
 
 def minimum(values: Iterable[hl.Expr]) -> hl.Expr:
-    return functools.reduce(lambda a, b: _at_most(a, b) if a.type().is_float() else hl.min(a, b), values)
+    return functools.reduce(lambda a, b: floats.at_most(a, b) if a.type().is_float() else hl.min(a, b), values)
 
 
 def to_int(value: hl.Expr) -> hl.Expr:

@@ -13,8 +13,8 @@ import numpy as np
 class Attributes(SimpleNamespace):
     """A node's attributes: `attributes.stride_w`, or `attributes["stride_w"]`. Lists are tuples."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
-        vars(self).update({name: _frozen(value) for name, value in values.items()})
+    def __init__(self, values: dict[str, Any] | None = None) -> None:
+        vars(self).update({name: _frozen(value) for name, value in (values or {}).items()})
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"the node has no attribute {name!r}; it has {', '.join(vars(self)) or 'none'}")

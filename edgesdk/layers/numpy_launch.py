@@ -19,6 +19,8 @@ from edgesdk.layers.binding import Binding, info
 from edgesdk.layers.sources import beside, imported_names, local_names, python_closure, unpacked
 
 _NOT_ON_BOARDS = {"edgesdk", "halide"}
+# Dataclasses look their module up by name.
+_PROLOGUE = "from __future__ import annotations\nimport sys\nsys.modules.setdefault(__name__, type(sys)(__name__))\n"
 _OWN_IMPORTS = re.compile(r"^from (__future__|edgesdk\.[\w.]+) import .*$", re.MULTILINE)
 
 
@@ -27,7 +29,7 @@ def numpy_launch(binding: Binding, context: Context) -> PythonLaunch:
     assert function
     encoded = {name: base64.b64encode(content).decode() for name, content in _shipped_files(binding).items()}
     runner = _OWN_IMPORTS.sub("", "".join(map(inspect.getsource, (isolation, node, numpy_step))))
-    source = f"from __future__ import annotations\n{runner}\nFILES.update({encoded!r})\n".encode()
+    source = f"{_PROLOGUE}{runner}\nFILES.update({encoded!r})\n".encode()
     name = f"layer_{digest(source)}.py"
     settings = {
         "file": name,
@@ -111,9 +113,7 @@ def _bound(statement: ast.stmt) -> set[str]:
             names.add(part.asname or part.name.partition(".")[0])
         elif isinstance(part, ast.FunctionDef | ast.ClassDef):
             names.add(part.name)
-        elif (isinstance(part, ast.Name | ast.Subscript | ast.Attribute) and isinstance(part.ctx, ast.Store)) or (
-            isinstance(part, ast.Expr) and isinstance(part.value, ast.Call)
-        ):
+        elif isinstance(part, ast.Expr) or isinstance(getattr(part, "ctx", None), ast.Store):
             names.add(re.split(r"\W", ast.unparse(part))[0])
     return names
 

@@ -61,11 +61,7 @@ def make_offer(candidate: Candidate, chain: Chain, stored_shapes: Mapping[str, S
     if reason := _obstacle(candidate, chain):
         return reason
     with blaming(f"layer {layer.identity} at {label(chain)}"):
-        description = describe(chain, layer)
-        node = seen_node(chain, description)
-        if "decodes" in layer.rules:
-            description["attributes"] |= _json_ready(_decoded(layer, node))
-        description["attributes"] = _json_ready(_typed(layer, description["attributes"]))
+        description = described(layer, chain)
         node = seen_node(chain, description)
         if reason := _verdict(layer, "declines", node):
             return reason
@@ -95,16 +91,21 @@ def make_offer(candidate: Candidate, chain: Chain, stored_shapes: Mapping[str, S
     return Offer(candidate, chain, op, outputs)
 
 
-def describe(chain: Chain, layer: Layer | None = None) -> dict[str, Any]:
-    """The operators and their options, as `LayerNode.described` reads them."""
-    parts = []
+def described(layer: Layer, chain: Chain) -> dict[str, Any]:
+    """The operators, their options and the layer's attributes, as `LayerNode.described` reads them."""
+    parts: list[dict[str, Any]] = []
     for position, node in enumerate(chain):
         options = dict(node.options)
-        if ACTIVATION in options and not node.custom_name and not (layer and ACTIVATION in layer.attributes):
+        if ACTIVATION in options and not node.custom_name and ACTIVATION not in layer.attributes:
             options[ACTIVATION] = "NONE"
         link = node.present_inputs.index(chain[position - 1].output) if position else None
         parts.append({"op": node.op, "attributes": _json_ready(options), "link": link})
-    return {"parts": parts, "attributes": dict(parts[0]["attributes"])}
+    attributes = parts[0]["attributes"]
+    if "decodes" in layer.rules:
+        attributes = attributes | _json_ready(
+            _decoded(layer, seen_node(chain, {"parts": parts, "attributes": attributes}))
+        )
+    return {"parts": parts, "attributes": _json_ready(_typed(layer, attributes))}
 
 
 def seen_node(chain: Chain, description: dict[str, Any]) -> LayerNode:

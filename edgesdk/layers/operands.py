@@ -78,17 +78,21 @@ def encoded(port: Output, value: Any, channel: Any) -> hl.Expr:
     """What to store for the value that an author's function returned."""
     if isinstance(value, TensorInfo | hl.Func) or not isinstance(value, hl.Expr | hl.Var | hl.FuncRef | int | float):
         raise InputError(f"return the value of one element, such as x[node.index] * 2, not a {type(value).__name__}")
-    value = f32(value) if isinstance(value, float) else hl.Expr(value)
+    value = _expression(value)
     if port.quantized or port.dtype.kind not in "iu" or port.dtype.itemsize > 2 or value.type() == port.type:
         return port.encode(value, channel)
     # Steps of a tensor that the function takes as stored.
     return quantize(value, 0, port.dtype) if value.type().is_float() else hl.saturating_cast(port.type, value)
 
 
+def _expression(value: Any) -> hl.Expr:
+    return value if isinstance(value, hl.Expr) else f32(value) if isinstance(value, float) else hl.Expr(value)
+
+
 def _position(part: Any) -> hl.Expr:
     if not isinstance(part, hl.Expr | hl.Var | hl.RVar | hl.RDom | hl.FuncRef | int | np.integer):
         raise InputError(f"an index is a whole number or a Halide value, not {part!r}")
-    position = hl.Expr(int(part) if isinstance(part, np.integer) else part)
+    position = _expression(int(part) if isinstance(part, np.integer) else part)
     if position.type().is_float():
         raise InputError("an index must be an integer; for a float write maths.to_int(maths.floor(x))")
     if position.type().bits() > 32:

@@ -55,6 +55,9 @@ def custom(cpu: Cpu, *ports: Any, job: Job, extents: Shape | None = None) -> Non
     with blaming(f"layer {job.layer}"):
         returned = job.function(node, *operands)
         if all(result.port.func.defined() for result in results):
+            if any(result.port.func.has_update_definition() for result in results):
+                # Halide would take the output for aligned, which a part of a concatenation is not.
+                raise InputError("an output cannot be updated; reduce in a Func of your own, and define it as that")
             if extents or job.gpu:
                 raise InputError("a schedule of your own is for the CPU; return the value to run on a GPU")
             return

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from edgesdk.config import ConfigLike
 from edgesdk.config.layers import LayerEntry
 from edgesdk.errors import InputError
 from edgesdk.graph.ops.custom import LayerFiles
 from edgesdk.layers.definition import KINDS, Implementation, Layer
 from edgesdk.layers.sources import gather, installed_modules, layers_of
+from edgesdk.project import find_config
 from edgesdk.text import suggestion
 
 _log = logging.getLogger(__name__)
@@ -85,8 +87,10 @@ def load_candidates(entries: Sequence[LayerEntry]) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: candidate.rank, reverse=True)
 
 
-def describe_candidates(candidates: Sequence[Candidate]) -> list[dict[str, Any]]:
-    return [
+def list_layers(*, config: ConfigLike = None) -> dict[str, Any]:
+    """The layers in order of precedence, and `then` what gets the nodes that they leave."""
+    project = find_config(config)
+    layers = [
         {
             "layer": candidate.layer.identity,
             "version": candidate.layer.version,
@@ -97,8 +101,9 @@ def describe_candidates(candidates: Sequence[Candidate]) -> list[dict[str, Any]]
             "nodes": list(candidate.nodes),
             "implementations": list(candidate.layer.implementations),
         }
-        for candidate in candidates
+        for candidate in load_candidates(project.custom_layers if project else ())
     ]
+    return {"layers": layers, "then": {"built-in kernels": "the native operators", "LiteRT fallback": "the rest"}}
 
 
 def _installed() -> list[tuple[Layer, LayerFiles]]:

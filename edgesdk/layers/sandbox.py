@@ -1,0 +1,58 @@
+"""Runs and times a program in a process of its own, which a layer may crash."""
+
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from edgesdk.errors import CheckError
+from edgesdk.graph.tensor import Array
+from edgesdk.runtime.edgesdk_runtime import Model, ModelError
+
+_LONGEST_SECONDS = 300
+_TIMED_SECONDS = 0.1
+
+
+def run_apart(program: Path, frames: Sequence[Sequence[Array]], threads: int) -> tuple[list[list[Array]], float]:
+    """Each frame's outputs, and the median time of a run in milliseconds."""
+    with tempfile.TemporaryDirectory(prefix="edgesdk-") as folder:
+        file = Path(folder, "frames.npz")
+        np.savez(file, *map(np.stack, zip(*frames, strict=True)))
+        command = [sys.executable, "-P", "-m", __name__, str(program), str(file), str(threads)]
+        try:
+            done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=_LONGEST_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise CheckError(f"it did not finish in {_LONGEST_SECONDS} s") from None
+        if done.returncode < 0:
+            raise CheckError(f"it crashed with {signal.Signals(-done.returncode).name} {done.stderr}".strip())
+        if done.returncode or not file.with_name("results.npz").exists():
+            raise CheckError(done.stderr.strip() or f"it ended the process with status {done.returncode}")
+        sys.stderr.write(done.stdout + done.stderr)
+        with np.load(file.with_name("results.npz")) as results:
+            *outputs, milliseconds = results.values()
+    return [[output[frame, ...] for output in outputs] for frame in range(len(frames))], float(milliseconds)
+
+
+def _main(program: str, file: str, threads: str) -> None:
+    with np.load(file) as stored:
+        frames = [[array[frame, ...] for array in stored.values()] for frame in range(len(stored["arr_0"]))]
+    with Model(program, int(threads)) as model:
+        results = [model.run(*frame) for frame in frames]
+        times: list[float] = []
+        while sum(times) < _TIMED_SECONDS or len(times) < 3:
+            start = time.perf_counter()
+            model.invoke()
+            times.append(time.perf_counter() - start)
+    np.savez(Path(file).with_name("results.npz"), *map(np.stack, zip(*results, strict=True)), 1e3 * np.median(times))
+
+
+if __name__ == "__main__":
+    try:
+        _main(*sys.argv[1:])
+    except ModelError as error:
+        sys.exit(str(error))

@@ -1,0 +1,243 @@
+"""`edgesdk layer test`: runs a layer's implementations alone, and compares them with each other and the built-in."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgesdk.codegen.cpus import Cpu, host_cpu
+from edgesdk.codegen.program import build_program
+from edgesdk.codegen.targets import find_target
+from edgesdk.config import ConfigLike
+from edgesdk.config.importing import ImportKeys
+from edgesdk.config.layers import LayerEntry
+from edgesdk.emulator.memory import plan_memory
+from edgesdk.emulator.plan import Plan
+from edgesdk.errors import CheckError, InputError
+from edgesdk.files import PathLike
+from edgesdk.graph import Graph, Node, Tensor
+from edgesdk.graph.ops.custom import Custom
+from edgesdk.graph.tensor import Array
+from edgesdk.importer import import_model, read_model
+from edgesdk.importer.registry import rules
+from edgesdk.importer.source import SourceModel
+from edgesdk.layers.binding import bind
+from edgesdk.layers.claiming import decide
+from edgesdk.layers.definition import KINDS
+from edgesdk.layers.gpu import find_gpu
+from edgesdk.layers.guards import Guarded
+from edgesdk.layers.matching import Matcher, label
+from edgesdk.layers.offers import DEFAULT_TOLERANCE, Offer, make_offer
+from edgesdk.layers.registry import Candidate, load_candidates
+from edgesdk.layers.sandbox import run_apart
+from edgesdk.layers.specimens import alone, from_example, settled
+from edgesdk.layers.trial_storage import Edges, built_in_graph
+from edgesdk.project import find_config
+
+Frames = Sequence[Sequence[Array]]
+Row = dict[str, Any]
+BUILT_IN = "built-in"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where programs run: `run(graph, plan, frames)` gives each frame's outputs, and a time in milliseconds."""
+
+    name: str
+    run: Callable[[Graph, Plan | None, Frames], tuple[list[list[Array]], float]]
+    is_board: bool = False
+
+
+def test_layer(
+    file: PathLike,
+    *,
+    layer: str | None = None,
+    model: PathLike | None = None,
+    backends: Sequence[str] = (),
+    board: str | None = None,
+    threads: int = 1,
+    config: ConfigLike = None,
+) -> dict[str, Any]:
+    """Tests the layers in a file, on a node of `model`, else of the config's model, else on each one's example.
+
+    `backends` adds GPUs for Halide code to those that the config gives the layer.
+    """
+    project = find_config(config)
+    if unknown := set(backends) - {"cpu", "opencl", "cuda"}:
+        raise InputError(f"a back end is cpu, opencl or cuda, not {min(unknown)}")
+    path = Path(file).absolute()
+    entries = [e for e in (project.custom_layers if project else ()) if e.file and e.file.resolve() == path.resolve()]
+    backends = [*backends, *(entry.backend for entry in entries if entry.backend)]
+    settings = project if project and model is None else ImportKeys()
+    model_path = Path(model) if model else project.model_path if project and project.model_path.exists() else None
+    source = read_model(model_path) if model_path else None
+
+    with contextlib.ExitStack() as stack:
+        places = [_this_pc(threads), *([stack.enter_context(_board(board, config, threads))] if board else [])]
+        layers = []
+        for candidate in (c for c in load_candidates([LayerEntry(file=path, layer=layer)]) if c.entry):
+            specimen, origin = _specimen(candidate, source, settings, required=model is not None)
+            rows = _rows(candidate, specimen, backends, places)
+            passed = all(row["result"] != "failed" for row in rows) and any(_is_proof(row) for row in rows)
+            shapes = [list(tensor.shape) for tensor in specimen.main.inputs]
+            layers.append({"layer": candidate.title, "node": origin, "inputs": shapes, "passed": passed, "runs": rows})
+    return {"passed": all(entry["passed"] for entry in layers), "threads": threads, "layers": layers}
+
+
+test_layer.__test__ = False  # type: ignore[attr-defined]  # pytest must not collect it where a user imports it
+
+
+def _specimen(
+    candidate: Candidate, source: SourceModel | None, settings: ImportKeys, *, required: bool
+) -> tuple[SourceModel, str]:
+    """The largest node that the layer takes in the model, or else its example."""
+    if source:
+        matcher = Matcher(settled(source, settings))
+        offers = {chain: make_offer(candidate, chain, {}) for chain in matcher.matches(candidate)}
+        if taken := [chain for chain, offer in offers.items() if isinstance(offer, Offer)]:
+            chain = max(taken, key=lambda chain: chain[-1].outputs[0].size)
+            return alone(chain, candidate.layer), label(chain)
+        if required:
+            misses = [f"{label(chain)}: {why}" for chain, why in offers.items()] or matcher.near_misses(candidate)
+            raise InputError(f"{candidate.title} claims nothing in that model: {'; '.join(misses[:3])}")
+    return from_example(candidate.layer), "its example" if candidate.layer.example else "a default example"
+
+
+def _variants(candidate: Candidate, specimen: SourceModel, backends: Sequence[str]) -> dict[str, Node]:
+    """The layer's node for each implementation and back end. NumPy, the usual reference, comes first."""
+    available, nodes = candidate.layer.implementations, {}
+    pairs = [(kind, "opencl" if kind == "opencl" else "cpu") for kind in reversed(KINDS) if kind in available]
+    pairs.sort(key=lambda pair: pair[1] != "cpu")
+    pairs += [("halide", backend) for backend in dict.fromkeys(backends) if backend != "cpu" and "halide" in available]
+    names = tuple(node.name for node in specimen.main.nodes[:1] if candidate.layer.nodes)
+    for kind, backend in pairs or [(None, None)]:
+        entry = LayerEntry.model_construct(implementation=kind, backend=backend, nodes=names)
+        try:
+            claims = decide(specimen, ImportKeys(), [replace(candidate, entry=entry)]).claims()
+        except InputError as error:
+            hint = "\nTo test on another node, give --from MODEL, or the layer an `example=Example(...)`"
+            raise InputError(f"{error}{hint if specimen.main.nodes[0].name == 'example' else ''}") from None
+        node = next(node for node in import_model(specimen, None, claims).nodes if isinstance(node.op, Custom))
+        nodes[kind if backend in ("cpu", kind) else f"{kind} on {backend}"] = node
+    return nodes
+
+
+def _rows(candidate: Candidate, specimen: SourceModel, backends: Sequence[str], places: Sequence[Place]) -> list[Row]:
+    variants = _variants(candidate, specimen, backends)
+    is_built_in = all(node.op in rules() or not node.custom_name for node in specimen.main.nodes)
+    edges, rows = Edges.in_float(next(iter(variants.values()))), []
+    while True:
+        results: dict[tuple[str, bool], list[Array]] = {}
+        for place in places:
+            for name in [*([BUILT_IN] if is_built_in else []), *variants]:
+                row = {"implementation": name, "storage": edges.storage, "where": place.name}
+                node = edges.stored(variants[name]) if name in variants else None
+                try:
+                    if node and (why := _obstacle(candidate, node, place)):
+                        rows.append(row | {"result": "skipped", "detail": why})
+                        continue
+                    outputs, row["ms"] = (
+                        _run_layer(node, edges, place) if node else _run_built_in(specimen, edges, place)
+                    )
+                    row |= _verdict(name, node, place, outputs, results, edges)
+                    results[name, place.is_board] = outputs
+                except (CheckError, InputError) as error:
+                    row |= {"result": "failed", "detail": _blamed(candidate, error)}
+                rows.append(row)
+        if edges.storage != "float32" or not results or not (quantized := edges.in_int8(next(iter(results.values())))):
+            return rows
+        edges = quantized
+
+
+def _blamed(candidate: Candidate, error: Exception) -> str:
+    return str(error) if candidate.layer.identity in str(error) else f"layer {candidate.layer.identity}: {error}"
+
+
+def _obstacle(candidate: Candidate, node: Node, place: Place) -> str | None:
+    assert isinstance(node.op, Custom)
+    implementation = candidate.layer.implementations[node.op.implementation]
+    if not bind(node, node.op, candidate.layer, implementation):
+        return f"it takes only {', '.join(implementation.types)}"
+    if place.is_board:
+        return None
+    if implementation.kind == "library" and host_cpu().arch not in implementation.builds:
+        return "there is no build for this PC"
+    found, why = find_gpu(node.op.backend) if node.op.backend != "cpu" else (True, "")
+    return None if found else why
+
+
+def _run_layer(node: Node, edges: Edges, place: Place) -> tuple[list[Array], float]:
+    guarded = Guarded.around(node)
+    frames = guarded.frames(edges.arrays_for(node.inputs))
+    results, milliseconds = place.run(guarded.graph, guarded.plan, frames)
+    return guarded.outputs(frames, results), milliseconds
+
+
+def _run_built_in(specimen: SourceModel, edges: Edges, place: Place) -> tuple[list[Array], float]:
+    graph = built_in_graph(specimen, edges)
+    (outputs,), milliseconds = place.run(graph, None, [list(edges.arrays_for(graph.inputs).values())])
+    return outputs, milliseconds
+
+
+def _verdict(
+    name: str, node: Node | None, place: Place, outputs: list[Array], earlier: dict[Any, list[Array]], edges: Edges
+) -> Row:
+    """On a board, the same code must give the PC's bits. Otherwise the first result is the reference."""
+    if not earlier:
+        return {"result": "reference", "detail": ""}
+    is_same_code = (name, False) in earlier
+    other = (name, False) if is_same_code else next(iter(earlier))
+    declared = node.op.tolerance if node and isinstance(node.op, Custom) else None
+    tolerance = declared if is_same_code and node else max(declared or 0, DEFAULT_TOLERANCE)
+    differences = [_difference(*each, tolerance) for each in zip(edges.outputs, outputs, earlier[other], strict=True)]
+    against = "this PC" if is_same_code else other[0]
+    wrong = [text for text, allowed in differences if not allowed]
+    close = [text for text, _ in differences if text]
+    detail = f"differs from {against} by {(wrong or close)[0]}" if close else f"identical to {against}"
+    return {"result": "failed" if wrong else "passed", "detail": detail}
+
+
+def _difference(tensor: Tensor, ours: Array, theirs: Array, tolerance: float | None) -> tuple[str, bool]:
+    """How far apart two results are, in words, and whether that is allowed."""
+    if np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f"):
+        return "", True
+    finite = np.isfinite(ours) & np.isfinite(theirs)
+    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+        return "NaN or infinity", False
+    error = np.abs(ours[finite].astype(np.float64) - theirs[finite]).max()
+    if ours.dtype.kind == "f":
+        return f"{error:.3g}", tolerance is not None and error <= tolerance * np.abs(theirs[finite]).max()
+    steps = max(1, tolerance * 128) if tolerance is not None and tensor.quantization else 0
+    return f"{error:.0f} step{'s' * int(error != 1)}", bool(error <= steps)
+
+
+def _is_proof(row: Row) -> bool:
+    return row["implementation"] != BUILT_IN and row["result"] in ("passed", "reference")
+
+
+def _build(graph: Graph, plan: Plan | None, cpu: Cpu, *, board: bool = False) -> Path:
+    return build_program(graph, plan or plan_memory(graph, None, cpu), cpu, board=board)
+
+
+def _this_pc(threads: int) -> Place:
+    return Place("this PC", lambda graph, plan, frames: run_apart(_build(graph, plan, host_cpu()), frames, threads))
+
+
+@contextlib.contextmanager
+def _board(name: str, config: ConfigLike, threads: int) -> Iterator[Place]:
+    from edgesdk.deploy.directory import Directory
+    from edgesdk.deploy.trial import try_program
+
+    directory = Directory.without_bundle(config)
+    with directory.open(name) as board:
+
+        def run(graph: Graph, plan: Plan | None, frames: Frames) -> tuple[list[list[Array]], float]:
+            build = functools.partial(_build, graph, plan, board=True)
+            trial = try_program(board, find_target(directory.target).cpu, build, frames, threads=threads)
+            return trial.outputs, trial.median_ms
+
+        yield Place(f"{name} (emulated)" if board.emulated else name, run, is_board=True)
