@@ -18,6 +18,7 @@ import numpy as np
 from edgesdk.codegen.cpus import CPUS, Cpu, host_cpu
 from edgesdk.emulator.host import open_graph
 from edgesdk.importer import import_model
+from edgesdk.importer.source import SourceModel
 from edgesdk.passes import optimize
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -156,7 +157,8 @@ def microseconds(*calls: Callable[[], object]) -> list[float]:
 
 def measure(build, kind: str, shape: tuple[int, ...], cpu: Cpu) -> list[float]:
     net = Net(kind)
-    source = net.model(build(net, shape))
+    built = build(net, shape)
+    source = built if isinstance(built, SourceModel) else net.model(built)
     graph = optimize(import_model(source))
     graph.exact = kind != "float32"
     ours, theirs = open_graph(graph, cpu=cpu), LiteRT(source, "AUTO")
@@ -165,14 +167,14 @@ def measure(build, kind: str, shape: tuple[int, ...], cpu: Cpu) -> list[float]:
     return microseconds(ours.invoke, theirs.interpreter.invoke)
 
 
-def main() -> None:
+def main(cases: dict) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("names", nargs="*", help="only operators whose name contains one of these")
     parser.add_argument("--cpu", choices=CPUS, default=host_cpu().name)
     arguments = parser.parse_args()
     print("| operator | type | small: µs | LiteRT | large shape | µs | LiteRT | time ratio |")
     print("| --- | --- | ---: | ---: | --- | ---: | ---: | ---: |")
-    for name, (kinds, shapes, build) in CASES.items():
+    for name, (kinds, shapes, build) in cases.items():
         for kind in kinds if any(part in name for part in arguments.names or [""]) else ():
             small, large = (measure(build, kind, shape, CPUS[arguments.cpu]) for shape in shapes)
             figures = [f"{figure:.1f}" for figure in (*small, *large)]
@@ -181,4 +183,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(CASES)

@@ -60,6 +60,8 @@ def map_formula(
         result.strides or strides_in(result.shape, result.shape),
         channel_strides([*operands, output], result.shape),
     )
+    if per_channel(output) and result.shape[-1] == 1:
+        shape, result_strides, *strides = ((*axes, 1) for axes in (shape, result_strides, *strides))
     raw = on_stored is not None
     return shared_launch(
         define,
@@ -109,12 +111,13 @@ def _is_pick(formula: Formula, operands: Sequence[Tensor], output: Tensor) -> bo
 
 def _is_cheaper_from_table(formula: Formula, operands: Sequence[Tensor], output: Tensor, cpu: Cpu) -> bool:
     """Whether looking up each result of an 8-bit operand, one at a time, beats computing a vector of them."""
-    source = operands[0]
-    if len(operands) > 1 or source.dtype.name not in ("int8", "uint8") or per_channel(source) or per_channel(output):
+    if [tensor.dtype.name for tensor in operands] not in (["int8"], ["uint8"]) or any(
+        map(per_channel, [*operands, output])
+    ):
         return False
     functions = [part.function if isinstance(part, Apply) else "" for part in walk(formula)]
     instructions = _CONVERTING + sum(_INSTRUCTIONS.get(function, 1) for function in functions)
-    return source.size >= 4 * 256 and instructions > _LOOKUP_INSTRUCTIONS * cpu.lanes
+    return operands[0].size >= 4 * 256 and instructions > _LOOKUP_INSTRUCTIONS * cpu.lanes
 
 
 def _largest(formula: Formula, operands: Sequence[Tensor]) -> float:

@@ -45,6 +45,7 @@ _ON_FLOATS: dict[str, Function] = {
     # Halide turns <= into "not >" on x86 only, which is wrong for NaN.
     "less_equal": lambda x, y: (x < y) | (x == y),
     "greater_equal": lambda x, y: (x > y) | (x == y),
+    "to_float": lambda x: x,
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,

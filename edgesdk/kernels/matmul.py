@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import halide as hl
 import numpy as np
@@ -9,8 +10,10 @@ import numpy as np
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.ops.maths import MatMul
-from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, last_update, loops, open_output, round_up
-from edgesdk.kernels.conv.products import FLOAT, Multiply, best_multiply, schedule_step
+from edgesdk.graph.tensor import Shape
+from edgesdk.kernels.conv.loops import ceil_div, last_update, loops, open_output, round_up, store_loop
+from edgesdk.kernels.conv.matrix import tile_sums
+from edgesdk.kernels.conv.products import FLOAT, Multiply, best_multiply
 from edgesdk.kernels.conv.tiles import Tile, choose_tile
 from edgesdk.kernels.elementwise import operand_of
 from edgesdk.kernels.launch import Context, Launch, Split, View, lowers
@@ -59,87 +62,100 @@ def _most_steps(tensor: Tensor) -> float:
     return max(limits.max - zero_point, zero_point - limits.min, 2 ** (limits.bits - 1))
 
 
+@dataclasses.dataclass(frozen=True)
+class _Packed:
+    """The right matrix, laid out and read as a convolution's weights are."""
+
+    func: hl.Func
+    shape: Shape
+    batch: Sequence[hl.Var]
+
+    def __getitem__(self, index: Index) -> hl.Expr:
+        place, step, _, block = index
+        return self.func[place, step, block, *self.batch]
+
+
 def _matmul(
     cpu: Cpu, left: Input, right: Input, output: Output, *, op: MatMul, multiply: Multiply, tile: Tile, bounded: bool
 ) -> None:
     """Packs a whole right matrix in blocks of columns, then takes each tile of rows across them."""
     _, rows, *stack = open_output(output)
-    columns, depth = output.shape[-1], left.shape[-2 if op.transpose_left else -1]
-    stored, blocks, group = min(tile.channels, columns), ceil_div(columns, tile.channels), multiply.group
-    steps, right_form = ceil_div(depth, group), dataclasses.replace(multiply, staged=multiply.weight)
-    term, c, step, block, k, x, strip, *batch = variables(7 + len(stack))
+    columns, depth, group = output.shape[-1], left.shape[-2 if op.transpose_left else -1], multiply.group
+    blocks, steps = ceil_div(columns, tile.channels), ceil_div(depth, group)
+    right_form = dataclasses.replace(multiply, staged=multiply.weight)
+    place, step, block, k, x, strip, *batch = variables(6 + len(stack))
 
     def first_row(strip: Index) -> hl.Expr:
         return rows.start(strip * tile.pixels, tile.pixels)
 
-    def column_of(block: Index, lane: Index) -> hl.Expr:
-        return hl.min(block * tile.channels, columns - stored) + (
-            lane if stored == tile.channels else hl.min(lane, columns - 1)
-        )
-
-    def staged(port: Input, form: Multiply, k: hl.Expr, other: hl.Expr, *, k_first: bool, length: int) -> hl.Expr:
+    def staged(port: Input, form: Multiply, k: hl.Expr, other: hl.Expr, k_first: bool, length: int) -> hl.Expr:
         """The operand as its instruction reads it, with zeros from `depth` up to `length`."""
         inside = k if length == depth else hl.min(hl.likely(k), depth - 1)
         index = [inside, other, *batch] if k_first else [other, inside, *batch]
         value = hl.f32(port.real(*index)) if form == FLOAT else form.stage(port[index], port.dtype, port.zero_point())
         return value if length == depth else hl.select(k < depth, hl.likely(value), hl.cast(value.type(), 0))
 
-    packed, lefts, sums = hl.Func("packed"), hl.Func("lefts"), hl.Func("sums")
+    packed, lefts = hl.Func("packed"), hl.Func("lefts")
     length = depth if multiply == FLOAT else round_up(depth, cpu.lanes)
-    packed[term, c, step, block, *batch] = staged(
-        right, right_form, step * group + term, column_of(block, c), k_first=op.transpose_right, length=steps * group
+    packed_column = hl.min(tile.first_channel(block, columns) + place // group, columns - 1)
+    packed[place, step, block, *batch] = staged(
+        right, right_form, step * group + place % group, packed_column, op.transpose_right, steps * group
     )
-    lefts[k, x, strip, *batch] = staged(
-        left, multiply, k, first_row(strip) + x, k_first=not op.transpose_left, length=length
-    )
+    lefts[k, x, strip, *batch] = staged(left, multiply, k, first_row(strip) + x, not op.transpose_left, length)
 
-    index = [c, x, block, strip, *batch]
-    _, (part, run) = loops(group, steps)
-    sums[index] = hl.f32(0) if multiply == FLOAT else hl.i32(0)
-    sums[index] += multiply.term(
-        lambda at: lefts[run * group + at, x, strip, *batch], lambda at: packed[at, c, run, block, *batch], part
-    )
-    _, (lane, row, across, down, *matrix) = loops(
-        stored, tile.pixels, blocks, rows.count(tile.pixels), *(span.count(1) for span in stack)
+    written = store_loop(cpu, min(tile.channels, columns))
+    _, (lane, vector, row, across, down, *matrix) = loops(
+        written.width, written.count, tile.pixels, blocks, rows.count(tile.pixels), *(span.count(1) for span in stack)
     )
     matrices = [span.begin + counter for span, counter in zip(stack, matrix, strict=True)]
-    value = hl.Expr(sums[lane, row, across, down, *matrices])
+    sums = tile_sums(
+        cpu,
+        multiply,
+        tile,
+        lambda k, _, x: lefts[k, x, strip, *batch],
+        _Packed(packed, (blocks, 1, steps, tile.channels * group), batch),
+        lambda *_: hl.f32(0) if multiply == FLOAT else hl.i32(0),
+        [strip, *batch],
+    )
+    c = written.at(vector) + lane
+    value = hl.Expr(sums[c, row, across, down, *matrices])
     if multiply != FLOAT:
         left_zero = left.zero_point() + multiply.shift(left.dtype)
         right_zero = right.zero_point() + right_form.shift(right.dtype)
-        by_column = _column_terms(packed, left_zero, right_zero * depth, group, steps)
+        by_column = _column_terms(packed, left_zero, right_zero * depth, group, steps, cpu.lanes)
         by_row = _row_terms(lefts, right_zero, length, cpu.lanes)
-        by_column.compute_at(output.func, matrix[0])
+        by_column.compute_at(output.func, matrix[0]).bound(place, 0, tile.channels)
         by_row.compute_at(output.func, down)
         # The total fits 32 bits, though its parts may wrap.
-        value = hl.u32(value) - by_column[lane, across, *matrices] - by_row[row, down, *matrices]
+        value = hl.u32(value) - by_column[c, across, *matrices] - by_row[row, down, *matrices]
         value = hl.f32(hl.i32(value)) * (left.scale() * right.scale())
-    column = hl.min(across * tile.channels, columns - stored) + lane
+    column = tile.first_channel(across, columns) + c
     output[column, first_row(down) + row, *matrices] = store(output, value, column, bounded=bounded)
 
-    last_update(output.func).vectorize(lane).unroll(row)
-    sums.compute_at(output.func, across).store_in(REGISTERS).bound(c, 0, tile.channels).vectorize(c).unroll(x)
-    update = sums.update().reorder(part, c, x, run).vectorize(c).unroll(x).never_partition_all()
-    schedule_step(update, multiply, part)
-    packed.compute_at(output.func, matrix[0]).bound(term, 0, group).bound(c, 0, tile.channels)
+    last_update(output.func).vectorize(lane).unroll(vector).unroll(row)
+    sums.compute_at(output.func, across)
+    term = hl.Var("term")
+    packed.compute_at(output.func, matrix[0]).bound(place, 0, tile.channels * group).split(place, place, term, group)
     if op.transpose_right:
-        packed.vectorize(term).unroll(c, 4)
+        packed.vectorize(term).unroll(place, 4)
     else:
-        packed.unroll(term).vectorize(c)
+        packed.unroll(term).vectorize(place, cpu.lanes if tile.channels % (2 * cpu.lanes) else 2 * cpu.lanes)
     if left.quantized:
         lefts.compute_at(output.func, down).bound(k, 0, length).vectorize(k, min(length, cpu.lanes))
 
 
-def _column_terms(packed: hl.Func, left_zero: hl.Expr, right_zeros: hl.Expr, group: int, steps: int) -> hl.Func:
+def _column_terms(
+    packed: hl.Func, left_zero: hl.Expr, right_zeros: hl.Expr, group: int, steps: int, lanes: int
+) -> hl.Func:
     """What the left zero point adds to each sum of a column."""
-    _, c, _, *outer = packed.args()
+    c, _, *outer = packed.args()
     _, (part, step) = loops(group, steps)
     totals, terms = hl.Func("column_totals"), hl.Func("column_terms")
     totals[c, *outer] = -right_zeros
-    totals[c, *outer] += hl.i32(packed[part, c, step, *outer])
+    totals[c, *outer] += hl.i32(packed[c * group + part, step, *outer])
     terms[c, *outer] = hl.u32(totals[c, *outer]) * hl.u32(left_zero)
-    terms.vectorize(c)
-    totals.compute_at(terms, outer[0]).vectorize(c)
+    terms.vectorize(c, lanes)
+    totals.compute_at(terms, c).vectorize(c)
     totals.update().reorder(part, c, step).atomic().vectorize(part).vectorize(c)
     return terms
 

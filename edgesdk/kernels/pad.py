@@ -1,9 +1,9 @@
 """Padding with a constant or a mirror image. Every output element is written once, or twice where vectors overlap."""
 
 import functools
-import math
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import halide as hl
 
@@ -11,10 +11,14 @@ from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph import Node
 from edgesdk.graph.ops.movement import Pad
 from edgesdk.graph.tensor import Shape
+from edgesdk.kernels.conv.loops import last_update, loops, vector_loop
 from edgesdk.kernels.launch import Context, Launch, View, lowers
-from edgesdk.kernels.loops import per_channel, shared_launch, variables, vector_width
+from edgesdk.kernels.loops import per_channel, shared_launch, variables
 from edgesdk.kernels.ports import Input, Output
 from edgesdk.kernels.storage import stored_value
+
+# value(position in the line, run, offset in the run)
+_Value = Callable[[hl.Expr, hl.Expr, hl.Expr], hl.Expr]
 
 
 @lowers(Pad)
@@ -43,63 +47,68 @@ def lower_pad(node: Node, op: Pad, context: Context) -> list[Launch]:
     return [launch]
 
 
+@dataclass(frozen=True)
+class _Lines:
+    """Writes parts of every line of the output, a line being its innermost axis."""
+
+    output: Output
+    outer: list[hl.Var]
+    lanes: int
+
+    def write(self, start: int, count: int, value: _Value, where: hl.Expr | None = None, runs: int = 1) -> None:
+        """Sets `runs` runs of `count` elements, from `start` on."""
+        if not count * runs:
+            return
+        vectors = vector_loop(count, 2 * self.lanes)
+        nest, (lane, vector, run) = loops(vectors.width, vectors.count, runs)
+        if where is not None:
+            nest.where(where)
+        offset = vectors.at(vector) + lane
+        position = start + run * count + offset
+        self.output[position, *self.outer] = value(position, run, offset)
+        last_update(self.output.func).vectorize(lane)
+
+
 def _pad(
     cpu: Cpu, source: Input, fill: Input, output: Output, *, before: Shape, unit: int, mode: str, extents: Shape
 ) -> None:
     x, *outer = variables(len(extents))
-    sizes, length = source.shape[::-1], output.shape[-1]
-    lanes = cpu.lanes if source.quantized or output.quantized else cpu.vector_bytes // output.dtype.itemsize
+    output[x, *outer] = hl.undef(output.type)
+    raw = not (source.quantized or output.quantized)
+    lines = _Lines(output, outer, cpu.vector_bytes // output.dtype.itemsize if raw else cpu.lanes)
+    (size, *sizes), length, edge = source.shape[::-1], output.shape[-1], int(mode == "symmetric")
+    start, end = before[0], before[0] + size
+    shifted = [(var - gap, extent) for var, gap, extent in zip(outer, before[1:], sizes, strict=True)]
 
-    def source_position(position: hl.Expr, size: int) -> hl.Expr:
-        if mode != "constant":
-            edge = int(mode == "symmetric")
-            position = hl.min(hl.max(position, -edge - position), 2 * size - 2 + edge - position)
-        return hl.clamp(position, 0, size - 1)
+    def copied(origin: hl.Expr, position: hl.Expr) -> hl.Expr:
+        value = source[origin, *(_source_index(at, extent, mode) for at, extent in shifted)]
+        return value if raw else output.encode(source.decode(value, origin), position)
 
-    shifted = [(var - gap, size) for var, gap, size in zip(outer, before[1:], sizes[1:], strict=True)]
-    line = [source_position(position, size) for position, size in shifted]
-    inside = functools.reduce(operator.and_, [(at >= 0) & (at < size) for at, size in shifted], hl.cast(hl.Bool(), 1))
+    def filled(position: hl.Expr, *_: hl.Expr) -> hl.Expr:
+        return fill[position if fill.shape[0] > 1 else 0]
 
-    def copied(origin: hl.Expr, to: hl.Expr) -> hl.Expr:
-        value = source[[origin, *line]]
-        raw = not source.quantized and not output.quantized
-        return value if raw else output.encode(source.decode(value, origin), to)
-
-    def write(start: int, count: int, value: Callable[..., hl.Expr], where: hl.Expr | None, repeats: int = 1) -> None:
-        """Sets `repeats` runs of `count` elements of each line to `value(run, offset in the run)`."""
-        if not count * repeats:
-            return
-        width = vector_width(count, lanes, 2)
-        r = hl.RDom([(0, width), (0, math.ceil(count / width)), (0, repeats)])
-        if where is not None:
-            r.where(where)
-        offset = hl.min(r.y * width, count - width) + r.x
-        to = start + r.z * count + offset
-        output[[to, *outer]] = value(to, r.z, offset)
-        stage = output.func.update(output.func.num_update_definitions() - 1)
-        stage.allow_race_conditions().vectorize(r.x).never_partition_all()
-
-    def filled(to: hl.Expr, *_: hl.Expr) -> hl.Expr:
-        return fill[to if fill.shape[0] > 1 else 0]
-
-    def mirrored(last: int) -> Callable[..., hl.Expr]:
-        """Runs that come from the source backwards, starting at unit `last`."""
+    def mirror(start: int, count: int, first: int) -> None:
+        """Takes the source's units backwards from number `first`."""
         if unit == 1:
-            return lambda to, _, offset: copied(last - offset, to)
-        return lambda to, run, offset: copied((last - run) * unit + offset, to)
+            lines.write(start, count, lambda to, _, offset: copied(first - offset, to))
+        else:
+            lines.write(start, unit, lambda to, run, at: copied((first - run) * unit + at, to), runs=count // unit)
 
-    output[[x, *outer]] = hl.undef(output.type)
-    end, constant = before[0] + sizes[0], mode == "constant"
-    write(before[0], sizes[0], lambda to, _, offset: copied(offset, to), inside if constant else None)
-    if constant:
-        write(0, before[0], filled, inside)
-        write(end, length - end, filled, inside)
-        write(0, length * (source.shape[:-1] != output.shape[:-1]), filled, hl.logical_not(inside))
-        return
-    edge = int(mode == "symmetric")
-    for start, count, last in (
-        (0, before[0], before[0] // unit - edge),
-        (end, length - end, sizes[0] // unit - 2 + edge),
-    ):
-        run = count if unit == 1 else unit
-        write(start, run, mirrored(last), None, count // max(run, 1))
+    if mode == "constant":
+        inside = functools.reduce(operator.and_, [(at >= 0) & (at < n) for at, n in shifted], hl.cast(hl.Bool(), 1))
+        lines.write(start, size, lambda to, _, offset: copied(offset, to), inside)
+        lines.write(0, start, filled, inside)
+        lines.write(end, length - end, filled, inside)
+        if source.shape[:-1] != output.shape[:-1]:
+            lines.write(0, length, filled, hl.logical_not(inside))
+    else:
+        lines.write(start, size, lambda to, _, offset: copied(offset, to))
+        mirror(0, start, start // unit - edge)
+        mirror(end, length - end, size // unit - 2 + edge)
+
+
+def _source_index(position: hl.Expr, extent: int, mode: str) -> hl.Expr:
+    if mode != "constant":
+        edge = int(mode == "symmetric")
+        position = hl.min(hl.max(position, -edge - position), 2 * extent - 2 + edge - position)
+    return hl.clamp(position, 0, extent - 1)

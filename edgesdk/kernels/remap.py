@@ -52,10 +52,12 @@ def _copy_launch(source: View, target: View, context: Context) -> Launch:
     shape, (source_strides, target_strides) = merge_axes(source.shape, source.strides or dense, target.strides or dense)
     inputs = [View(source.tensor, shape, source_strides, source.offset, raw=True)]
     output = View(target.tensor, shape, target_strides, target.offset, raw=True)
-    if abs(source_strides[-1]) > 1 and 1 in source_strides:
-        # Threads leave the source's dense axis whole, for its tiles.
-        split_axes = [axis for axis, step in enumerate(source_strides) if step != 1]
-        return shared_launch(transpose, inputs, output, context, split_axes=split_axes)
+    densest = min(range(len(shape)), key=lambda axis: abs(source_strides[axis]) or math.inf)
+    if abs(source_strides[densest]) < min(abs(source_strides[-1]), 3):
+        # Threads leave that axis whole, for its tiles.
+        split_axes = [axis for axis in range(len(shape)) if axis != densest]
+        across = len(shape) - 1 - densest
+        return shared_launch(transpose, inputs, output, context, split_axes=split_axes, across=across)
     return shared_launch(_copy, inputs, output, context)
 
 

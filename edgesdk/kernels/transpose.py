@@ -14,8 +14,8 @@ _WAYS = 4
 _READ_BYTES, _WRITTEN_BYTES = 64, 16
 
 
-def transpose(cpu: Cpu, source: Input, output: Output, *, extents: Shape) -> None:
-    across, lanes = source.strides[::-1].index(1), cpu.vector_bytes // source.dtype.itemsize
+def transpose(cpu: Cpu, source: Input, output: Output, *, across: int, extents: Shape) -> None:
+    lanes = cpu.vector_bytes // source.dtype.itemsize
     if min(extents[0], extents[across]) <= _WAYS:
         _narrow(source, output, across, extents, lanes)
     else:
@@ -43,7 +43,9 @@ def _in_tiles(source: Input, output: Output, across: int, width: int, height: in
     spans = open_output(output)
     sizes = [{0: width, across: height}.get(axis, 1) for axis in range(len(spans))]
     tile, flat = variables(len(spans)), hl.Var("flat")
-    _, (x, y, *counters) = loops(width, height, *(span.count(size) for span, size in zip(spans, sizes, strict=True)))
+    order = sorted(range(len(spans)), key=lambda axis: axis not in (0, across))
+    _, (x, y, *nest) = loops(width, height, *(spans[axis].count(sizes[axis]) for axis in order))
+    counters = [nest[order.index(axis)] for axis in range(len(spans))]
 
     def place(x: Index, y: Index, tile: list[Index]) -> list[hl.Expr]:
         within = [{0: x, across: y}.get(axis, 0) for axis in range(len(spans))]
@@ -63,7 +65,4 @@ def _in_tiles(source: Input, output: Output, across: int, width: int, height: in
         last, remaining = mixed, remaining // ways
     assert last is not None
     output[place(x, y, counters)] = last[y * width + x, *counters]
-    stage = last_update(output.func).vectorize(x).unroll(y)
-    stage.reorder(
-        x, y, counters[0], counters[across], *(c for axis, c in enumerate(counters) if axis not in (0, across))
-    )
+    last_update(output.func).vectorize(x).unroll(y)

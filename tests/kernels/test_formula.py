@@ -37,6 +37,7 @@ ON_FLOATS = {
 }
 OF_ONE_FLOAT = {
     **{name: getattr(np, name) for name in ("abs", "square", "floor", "ceil", "round", "sqrt", "exp", "log", "tanh")},
+    "to_float": np.positive,
     "sin": np.sin,
     "cos": np.cos,
     "neg": np.negative,
