@@ -3,6 +3,7 @@
 Where a tensor or a layer's weights have one scale, that gives narrow channels their share of the steps.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.formula import IDENTITY, Clamp, Operand, apply
 from edgesdk.graph.names import Names
+from edgesdk.graph.ops.movement import Pad
 from edgesdk.graph.ops.windows import Conv, Pool
 from edgesdk.graph.tensor import Array
 
@@ -19,17 +21,19 @@ _MOST_GAIN = 64
 _BIAS_WEIGHT = 0.25
 
 
-def equalize(graph: Graph, *, through_relu6: bool = True) -> Graph:
+def equalize(graph: Graph, *, among: Iterable[Node] | None = None, through_relu6: bool = True) -> Graph:
     """`through_relu6` gives each channel its own upper bound, which a TFLite file cannot express."""
     consumers, results = graph.consumers(), set(graph.results())
+    movable = set(filter(_is_float_convolution, graph.nodes if among is None else among))
     pairs = []
     for node in graph.nodes:
-        if _is_float_convolution(node) and _scales_with_its_input(node, through_relu6):
+        if node in movable and _scales_with_its_input(node, through_relu6):
             tensor = node.output
             while tensor not in results and len(consumers[tensor]) == 1 and _passes_scales(consumers[tensor][0]):
                 tensor = consumers[tensor][0].output
             readers = consumers[tensor]
-            if tensor not in results and readers and all(_reads_as_image(reader, tensor) for reader in readers):
+            as_image = all(reader in movable and tensor not in reader.inputs[1:] for reader in readers)
+            if tensor not in results and readers and as_image:
                 pairs.append((node, readers))
     weights = {node: node.inputs[1].values.copy() for first, readers in pairs for node in (first, *readers)}
     gains = {first: np.ones(len(weights[first]), np.float32) for first, _ in pairs}
@@ -63,11 +67,12 @@ def _scales_with_its_input(node: Node, through_relu6: bool) -> bool:
 
 
 def _passes_scales(node: Node) -> bool:
-    return isinstance(node.op, Pool) and node.op.low in (0, -np.inf) and node.op.high == np.inf
-
-
-def _reads_as_image(node: Node, tensor: Tensor) -> bool:
-    return _is_float_convolution(node) and tensor not in node.inputs[1:]
+    match node.op:
+        case Pool(low=low, high=high):
+            return low in (0, -np.inf) and high == np.inf
+        case Pad(widths=widths, value=value):
+            return widths[-1] == (0, 0) and value == 0
+    return False
 
 
 def _by_input(node: Node, weights: Array) -> Array:

@@ -97,7 +97,11 @@ def _bundle_side(project: Project, graph: Graph, samples: Samples, board: str | 
     if board is None:
         yield _Side(graph, _run_all(Network(graph, project.bundle.host_program()).run, samples))
         return
-    raise NotImplementedError
+    from edgesdk.deploy.directory import Directory
+    from edgesdk.deploy.running import run_samples
+
+    with Directory.of(project).open(board) as connected:
+        yield _Side(graph, run_samples(connected, project.bundle, samples))
 
 
 def _source_side(

@@ -1,9 +1,8 @@
 """The bits of each tensor and of each layer's weights, before anything is measured: defaults, then rules."""
 
-import difflib
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from edgesdk.calibration.layout import Layout, channels
 from edgesdk.config.quantization import PrecisionRule, QuantizationSettings
@@ -11,6 +10,8 @@ from edgesdk.errors import InputError
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.ops.maths import Softmax
 from edgesdk.graph.ops.windows import Conv
+from edgesdk.importer.policy import name_matches
+from edgesdk.text import suggestion
 
 # What one choice of bits is for: a root tensor, or a convolution's weights.
 Unit = Tensor | Node
@@ -81,13 +82,10 @@ def _apply(rule: PrecisionRule, where: str, layout: Layout, notes: list[str]) ->
     for key, patterns, words in (("name", rule.name, names), ("type", [kind.upper() for kind in rule.type], types)):
         found: set[Node] = set()
         for pattern in patterns:
-            hits = [
-                node for node in words if any(word == pattern or fnmatchcase(word, pattern) for word in words[node])
-            ]
+            hits = [node for node in words if any(name_matches(word, pattern) for word in words[node])]
             if not hits:
-                close = difflib.get_close_matches(pattern, {word for each in words.values() for word in each}, 3)
-                hint = f"; did you mean {' or '.join(close)}?" if close else "; `edgesdk inspect` lists them"
-                raise InputError(f"{where}: no layer has the {key} {pattern}{hint}")
+                hint = suggestion(pattern, itertools.chain(*words.values())) or " `edgesdk inspect` lists them."
+                raise InputError(f"{where}: no layer has the {key} {pattern}.{hint}")
             found.update(hits)
         matched &= found if patterns else matched
     if not matched:

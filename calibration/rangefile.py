@@ -1,6 +1,5 @@
 """Ranges as a YAML file that people edit."""
 
-import difflib
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from edgesdk.errors import InputError
 from edgesdk.files import check_output, replacing
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Array
+from edgesdk.text import suggestion
 
 _HEADER = """\
 # edgesdk ranges
@@ -52,8 +52,9 @@ def load_ranges(path: Path, layout: Layout) -> Ranges:
     roots = {root.name: root for root in layout.roots}
     for name in map(str, entries):
         if name not in roots:
-            hint = "".join(f"; did you mean {close}?" for close in difflib.get_close_matches(name, roots, 1))
-            raise InputError(f"{path}: this model has no tensor {name} with a range of its own{hint}")
+            raise InputError(
+                f"{path}: this model has no tensor {name} with a range of its own.{suggestion(name, roots)}"
+            )
     return {roots[str(name)]: _range(entry, roots[str(name)], layout, path) for name, entry in entries.items()}
 
 

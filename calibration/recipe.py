@@ -37,8 +37,6 @@ NO_DATA = (
     "this is a float model, so it needs typical inputs to calibrate on: set `calibration.data` to a folder of images, "
     "a glob, an .npy or an .npz (50 to 200 samples do)"
 )
-# Within its budget, `bits: auto` stops widening once it predicts this SQNR.
-_ENOUGH_DB = 35.0
 _MARGIN_DB = 1.0
 
 
@@ -142,8 +140,7 @@ def _from_samples(
     selector = Selector(
         quantizer, measure_sensitivity(reference, quantizer, precision, split.fitted, effort.probing), cpu
     )
-    enough = 10 ** (-max(_ENOUGH_DB, options.goal_sqnr) / 10)
-    trial = _try(selector.promote(precision, options.latency_budget, enough), quantizer, reference, split)
+    trial = _try(selector.within_budget(precision, options.latency_budget), quantizer, reference, split)
     if options.bits == "auto" and trial.worst < options.goal_sqnr:
         trial = _spend_more(trial, selector, quantizer, reference, split, options, notes)
     network = _corrected(trial.network, reference, split, effort)
@@ -193,7 +190,7 @@ def _spend_more(
         if latest.worst >= options.goal_sqnr:
             break
         wanted = selector.error(latest.precision) * 10 ** ((latest.worst - options.goal_sqnr - _MARGIN_DB) / 10)
-        precision = selector.promote(latest.precision, math.inf, 0 if last_resort else wanted)
+        precision = selector.down_to(latest.precision, 0 if last_resort else wanted)
         if precision != latest.precision:
             trials.append(_try(precision, quantizer, reference, split))
     # Time is spent only where it bought something.

@@ -1,9 +1,9 @@
-"""Chooses which units get more bits: those that remove the most error for their estimated time."""
+"""Chooses which units get more bits: those that remove the most error for the time and memory that they add."""
 
-import math
+import itertools
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 from edgesdk.calibration.precision import FLOAT, Precision, Unit
 from edgesdk.calibration.quantizer import Quantizer
@@ -12,9 +12,21 @@ from edgesdk.codegen.cpus import Cpu
 from edgesdk.emulator.cost import cycles
 from edgesdk.graph import Node, Tensor
 
-Move = dict[Unit, int]
-# More bits also cost memory, which time does not show. So a move must remove this share of the remaining error.
-_LEAST_GAIN = 0.005
+# Some cores multiply 16 bits as fast as 8, so memory has a price too: doubling all the weights, or all the
+# activations, counts as this share of the time.
+_MEMORY_PRICE = 0.15
+# More bits pay if they remove this much noise, as a share of the outputs' signal, for each doubling of the time.
+_WORTHWHILE = 0.004
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """New bits for some units: the error that they remove, and what they add relative to 8 bits throughout."""
+
+    bits: dict[Unit, int]
+    gain: float
+    latency: float
+    price: float
 
 
 class Selector:
@@ -31,52 +43,65 @@ class Selector:
             self._units[node] = [*roots, node]
             for unit in self._units[node]:
                 self._layers[unit].append(node)
+        narrow = Precision(dict.fromkeys([*layout.roots, *self._convolutions], 8), frozenset())
+        self._baseline = [max(cost, 1) for cost in self._costs(self._units, narrow)]
 
     def latency(self, precision: Precision) -> float:
         """Relative to 8 bits throughout."""
-        return self._cycles(self._units, precision) / self._narrow_cycles(precision)
+        return self._costs(self._units, precision)[0] / self._baseline[0]
 
     def error(self, precision: Precision) -> float:
         return self._error(self._sensitivity, precision)
 
-    def promote(self, start: Precision, budget: float, goal: float) -> Precision:
-        """Makes the best move that the latency `budget` allows, until the predicted error is down to `goal`."""
-        bits = dict(start.bits)
+    def within_budget(self, start: Precision, budget: float) -> Precision:
+        """Takes every offer that pays, as long as the latency stays in the budget."""
+        spare = budget - self.latency(start)
+
+        def acceptable(offer: _Offer, _: float, spent: float) -> bool:
+            return spent + offer.latency <= spare and offer.gain > _WORTHWHILE * offer.price
+
+        return self._promoted(start, acceptable)
+
+    def down_to(self, start: Precision, error: float) -> Precision:
+        """Takes offers, whatever they cost, until the predicted error is this low."""
+        excess = self.error(start) - error
+        return self._promoted(start, lambda _, gained, __: gained < excess)
+
+    def _promoted(self, start: Precision, acceptable: Callable[[_Offer, float, float], bool]) -> Precision:
+        """Takes the best offer, again and again. `acceptable` also gets the error removed and latency added so far."""
+        bits, gained, spent = dict(start.bits), 0.0, 0.0
         precision = replace(start, bits=bits)
-        spare = (budget - self.latency(start)) * self._narrow_cycles(start)
-        error = self.error(start)
         offers = {unit: self._offers(unit, precision) for unit in self._sensitivity}
-        while error > goal:
-            least = _LEAST_GAIN * error if math.isfinite(budget) else 0
-            affordable = [offer for each in offers.values() for offer in each if offer[0] > least and offer[1] <= spare]
-            if not affordable:
-                break
-            gain, cost, move = max(affordable, key=lambda offer: offer[0] / max(offer[1], 1))
-            bits |= move
-            error, spare = error - gain, spare - cost
-            for unit in {unit for node in self._touched(move) for unit in self._units[node]} & offers.keys():
+        while open_offers := [o for o in itertools.chain(*offers.values()) if acceptable(o, gained, spent)]:
+            best = max(open_offers, key=lambda offer: offer.gain / offer.price)
+            bits |= best.bits
+            gained, spent = gained + best.gain, spent + best.latency
+            for unit in {unit for node in self._touched(best.bits) for unit in self._units[node]} & offers.keys():
                 offers[unit] = self._offers(unit, precision)
         return precision
 
-    def _offers(self, unit: Unit, precision: Precision) -> list[tuple[float, float, Move]]:
-        """The error that each way of widening the unit removes, and the cycles that it adds."""
-        moves: list[Move] = [{unit: 16}] if precision.bits[unit] == 8 else []
+    def _offers(self, unit: Unit, precision: Precision) -> list[_Offer]:
+        moves: list[dict[Unit, int]] = [{unit: 16}] if precision.bits[unit] == 8 else []
         if isinstance(unit, Tensor):
-            # A layer with a 16-bit input multiplies 16-bit weights at no further cost.
+            # A layer with a 16-bit input multiplies 16-bit weights in no more time.
             readers = [n for n in self._layers[unit] if n in self._sensitivity and self._units[n][0] is unit]
             moves += [move | dict.fromkeys(readers, 16) for move in moves if readers]
             if precision.bits[unit] < FLOAT and self._sensitivity[unit][16] > 0.01 * self._sensitivity[unit][8]:
                 moves.append({unit: FLOAT})
-        offers = []
-        for move in moves:
-            layers, after = self._touched(move), replace(precision, bits=ChainMap(move, precision.bits))  # type: ignore[arg-type]
-            units = [each for each in dict.fromkeys([*move, *layers]) if each in self._sensitivity]
-            gain = self._error(units, precision) - self._error(units, after)
-            offers.append((gain, self._cycles(layers, after) - self._cycles(layers, precision), move))
-        return offers
+        offers = (self._offer(move, precision) for move in moves)
+        return [offer for offer in offers if offer.gain > 0]
 
-    def _touched(self, move: Move) -> list[Node]:
-        return list(dict.fromkeys(node for unit in move for node in self._layers[unit]))
+    def _offer(self, move: dict[Unit, int], before: Precision) -> _Offer:
+        layers = self._touched(move)
+        after = replace(before, bits=ChainMap(move, before.bits))  # type: ignore[arg-type]
+        units = [unit for unit in dict.fromkeys([*move, *layers]) if unit in self._sensitivity]
+        costs = zip(self._costs(layers, after), self._costs(layers, before), self._baseline, strict=True)
+        latency, *memory = ((new - old) / whole for new, old, whole in costs)
+        gain = self._error(units, before) - self._error(units, after)
+        return _Offer(move, gain, latency, max(latency + _MEMORY_PRICE * sum(memory), 1e-9))
+
+    def _touched(self, units: Iterable[Unit]) -> list[Node]:
+        return list(dict.fromkeys(node for unit in units for node in self._layers[unit]))
 
     def _error(self, units: Iterable[Unit], precision: Precision) -> float:
         return sum(self._unit_error(unit, precision) for unit in units)
@@ -90,16 +115,16 @@ class Selector:
             return max(errors[bits], errors[8] * (127 / quantizer.levels(unit)) ** 2)
         return errors[FLOAT if input_bits == FLOAT else bits]
 
-    def _narrow_cycles(self, precision: Precision) -> float:
-        return max(self._cycles(self._units, replace(precision, bits=dict.fromkeys(precision.bits, 8))), 1)
-
-    def _cycles(self, layers: Iterable[Node], precision: Precision) -> float:
-        def layer_cycles(node: Node) -> float:
-            def width(tensor: Tensor) -> int:
-                if node in self._convolutions and tensor is node.inputs[1]:
-                    return (precision.bits[node] if self._quantizer.has_integer_sums(node, precision) else FLOAT) // 8
-                return self._quantizer.bits_of(tensor, precision) // 8
-
-            return cycles(node, self._cpu, width)
-
-        return sum(map(layer_cycles, layers))
+    def _costs(self, layers: Iterable[Node], precision: Precision) -> list[float]:
+        """Cycles, bytes of weights and bytes of activations."""
+        time = weight_bytes = activation_bytes = 0.0
+        for node in layers:
+            widths = {t: self._quantizer.bits_of(t, precision) // 8 for t in (*node.inputs, *node.outputs)}
+            if node in self._convolutions:
+                # Sums in float take float weights at run time.
+                integer = self._quantizer.has_integer_sums(node, precision)
+                widths[node.inputs[1]] = (precision.bits[node] if integer else FLOAT) // 8
+                weight_bytes += node.inputs[1].size * widths[node.inputs[1]]
+            activation_bytes += sum(tensor.size * widths[tensor] for tensor in node.outputs)
+            time += cycles(node, self._cpu, widths.__getitem__)
+        return [time, weight_bytes, activation_bytes]

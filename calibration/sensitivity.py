@@ -10,7 +10,7 @@ import numpy as np
 from edgesdk.calibration.datasets import Sample, Samples
 from edgesdk.calibration.fidelity import Error, compare_layers, summed
 from edgesdk.calibration.parts import output_parts
-from edgesdk.calibration.precision import Precision, Unit
+from edgesdk.calibration.precision import FLOAT, Precision, Unit
 from edgesdk.calibration.quantizer import Quantizer, rebuilt
 from edgesdk.calibration.running import Network
 from edgesdk.emulator.cost import products
@@ -19,7 +19,7 @@ from edgesdk.graph import Node, Tensor
 from edgesdk.graph.tensor import Array
 from edgesdk.progress import counter
 
-# For each unit, by its bits: the noise at the outputs over their signal, summed over their parts.
+# For each unit, by its bits: the noise at the outputs over their signal.
 Sensitivity = dict[Unit, dict[int, float]]
 # Changes a tensor's values in place, in the frame with this number.
 Disturbance = Callable[[Array, int], None]
@@ -63,9 +63,17 @@ def measure_sensitivity(
         return found
 
     narrow = _probe(reference, probed, groups, functools.partial(disturbances, bits=8))
-    wrecking = [group for group in groups if isinstance(group[0], Tensor) and narrow[group[0]] * len(group) > _WRECKED]
+    wrecking = [
+        group for group in groups if isinstance(group[0], Tensor) and narrow[group[0]].sum() * len(group) > _WRECKED
+    ]
     wide = _probe(reference, probed, wrecking, functools.partial(disturbances, bits=16))
-    return {unit: {8: error, 16: wide.get(unit, error * _WIDE_SHARE), 32: 0} for unit, error in narrow.items()}
+    # Every part counts, but on a scale where all of them together weigh as much as the worst.
+    by_part = np.sum(list(narrow.values()), axis=0)
+    weight = float(by_part.max() / by_part.sum()) if by_part.size else 0
+    return {
+        unit: {8: weight * errors.sum(), 16: weight * wide.get(unit, errors * _WIDE_SHARE).sum(), FLOAT: 0}
+        for unit, errors in narrow.items()
+    }
 
 
 def _round(stored: Tensor, array: Array, _: int) -> None:
@@ -87,7 +95,8 @@ def _probe(
     samples: Samples,
     groups: Sequence[Sequence[Unit]],
     disturbances: Callable[[list[Sample]], Mapping[Unit, Disturbance]],
-) -> dict[Unit, float]:
+) -> dict[Unit, Array]:
+    """For each unit, the noise over the signal of each part of the outputs."""
     parts = {part.tensor for part in output_parts(reference.graph, logits=True)}
     totals: list[dict[str, Error]] = [{} for _ in groups]
     streams = samples.streams() if groups else []
@@ -101,7 +110,7 @@ def _probe(
                 totals[number] = summed([totals[number], errors])
                 advance(1)
     return {
-        unit: sum(min(error.ratio, 1) for error in errors.values()) / len(group)
+        unit: np.array([min(error.ratio, 1) for error in errors.values()]) / len(group)
         for group, errors in zip(groups, totals, strict=True)
         for unit in group
     }

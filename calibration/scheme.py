@@ -1,0 +1,107 @@
+"""TFLite's int8 scheme: which operators have it, and what it demands of their tensors' scales."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import numpy as np
+
+from edgesdk.calibration.boundaries import is_float
+from edgesdk.calibration.ranges import scale_for
+from edgesdk.graph import Quantization, Tensor
+from edgesdk.graph.tensor import Array
+from edgesdk.importer.source import SourceNode, Subgraph
+
+INT8 = np.dtype(np.int8)
+# Their outputs are stored as their input is.
+KEEPS_SCALE = frozenset(
+    {"AVERAGE_POOL_2D", "MAX_POOL_2D", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "REDUCE_MAX", "REDUCE_MIN"}
+    | {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"}
+    | {"PAD", "PADV2", "MIRROR_PAD", "GATHER", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "SPACE_TO_BATCH_ND"}
+    | {"BATCH_TO_SPACE_ND"}
+)
+# Their inputs are all stored as their output is.
+JOINS = frozenset({"CONCATENATION", "PACK", "MAXIMUM", "MINIMUM"})
+WEIGHTED = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "TRANSPOSE_CONV"})
+_FIXED = {
+    "LOGISTIC": Quantization.of(1 / 256, -128),
+    "SOFTMAX": Quantization.of(1 / 256, -128),
+    "TANH": Quantization.of(1 / 128),
+    "L2_NORMALIZATION": Quantization.of(1 / 128),
+    "LOG_SOFTMAX": Quantization.of(1 / 16, 127),
+}
+_RESCALING = frozenset(
+    {"ADD", "SUB", "MUL", "MEAN", "SUM", "BATCH_MATMUL", "ARG_MAX", "ARG_MIN", "ABS", "GELU"}
+    | {"RELU", "RELU6", "RELU_N1_TO_1", "HARD_SWISH", "LEAKY_RELU", "PRELU"}
+)
+INT8_OPERATORS = KEEPS_SCALE | JOINS | WEIGHTED | _RESCALING | frozenset(_FIXED)
+# The first version of an operator that has int8, where that is not 2.
+_VERSIONS = {"CONV_2D": 3, "DEPTHWISE_CONV_2D": 3, "FULLY_CONNECTED": 4, "TRANSPOSE_CONV": 3} | dict.fromkeys(
+    ("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "HARD_SWISH", "LEAKY_RELU", "PRELU", "RELU_N1_TO_1"), 1
+)
+# How far below and above zero an operator's result still depends on its input, to within 8 bits.
+_FELT = {
+    "RELU": (0, np.inf),
+    "RELU6": (0, 6),
+    "HARD_SWISH": (3, np.inf),
+    "GELU": (4, np.inf),
+    "LOGISTIC": (7, 7),
+    "TANH": (3.5, 3.5),
+}
+_FELT_BY_SWISH = (7, np.inf)
+
+
+def int8_version(node: SourceNode) -> int:
+    return max(node.version, _VERSIONS.get(node.op, 2))
+
+
+def data_input(node: SourceNode) -> Tensor:
+    return node.input({"TRANSPOSE_CONV": 2, "SPLIT": 1}.get(node.op, 0))
+
+
+def readers(subgraph: Subgraph) -> defaultdict[Tensor, list[SourceNode]]:
+    found = defaultdict(list)
+    for node in subgraph.nodes:
+        for tensor in dict.fromkeys(node.present_inputs):
+            found[tensor].append(node)
+    return found
+
+
+def felt_reach(subgraph: Subgraph) -> dict[Tensor, Array]:
+    """For tensors that only saturating functions read: the range [2] outside which their values make no difference."""
+    users, felt = readers(subgraph), {}
+    for tensor in filter(is_float, subgraph.tensors()):
+        gates = {node.output for node in users[tensor] if node.op == "LOGISTIC"}
+        bounds = [
+            _FELT_BY_SWISH
+            if node.op == "MUL" and gates.intersection(node.inputs)
+            else _FELT.get(node.op, (np.inf,) * 2)
+            for node in users[tensor]
+        ]
+        if bounds and tensor not in subgraph.outputs:
+            felt[tensor] = np.max(bounds, axis=0).astype(np.float32)
+    return felt
+
+
+def assign_scales(
+    subgraph: Subgraph, quantized: set[SourceNode], ranges: Mapping[Tensor, Array], mode: str
+) -> dict[Tensor, Quantization]:
+    """The scale of each tensor in `ranges`, when the `quantized` nodes run in int8."""
+    users = readers(subgraph)
+    nodes = [node for node in subgraph.nodes if node in quantized]
+    fixed = {node.output: _FIXED[node.op] for node in nodes if node.op in _FIXED}
+    kept = {output: data_input(node) for node in nodes if node.op in KEEPS_SCALE for output in node.outputs}
+    scales = {tensor: scale_for(limits, INT8, mode) for tensor, limits in ranges.items()} | fixed
+
+    def feeds_one(tensor: Tensor) -> bool:
+        return len(users[tensor]) == 1 == len(users[tensor][0].outputs) and tensor not in subgraph.outputs
+
+    # What only a join reads is written in the join's scale at once, which saves rounding it twice.
+    for node in reversed(nodes):
+        for tensor in filter(is_float, node.present_inputs if node.op in JOINS else ()):
+            while tensor in kept and feeds_one(tensor):
+                tensor = kept[tensor]
+            if feeds_one(tensor) and tensor not in fixed:
+                scales[tensor] = scales[node.output]
+    for output, source in kept.items():
+        scales[output] = scales.get(source, scales[output])
+    return scales
