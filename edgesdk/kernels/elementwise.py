@@ -12,7 +12,7 @@ from edgesdk.graph import Node, Quantization, Tensor
 from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand, Snap, apply, walk
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.tensor import Shape
-from edgesdk.kernels.formula import evaluate, without_idle_bounds
+from edgesdk.kernels.formula import evaluate, may_relax, without_idle_bounds
 from edgesdk.kernels.launch import Context, Launch, View, lowers
 from edgesdk.kernels.loops import (
     channel_strides,
@@ -68,7 +68,7 @@ def map_formula(
         [View(tensor, shape, steps, raw=raw) for tensor, steps in zip(operands, strides, strict=True)],
         View(output, shape, result_strides, result.offset, raw=raw),
         context,
-        may_relax=not any(isinstance(part, Snap) for part in walk(formula)),
+        may_relax=may_relax(formula),
         formula=on_stored or formula,
         bounded=not raw and fits(_largest(formula, operands), output),
         first_channel=first_channel,

@@ -15,7 +15,6 @@ from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Shape
 from edgesdk.kernels.conv.loops import loops
 from edgesdk.kernels.floats import at_least, at_most
-from edgesdk.kernels.integers import limits, literal
 from edgesdk.kernels.launch import Context, Launch, View
 from edgesdk.kernels.loops import (
     NARROW,
@@ -31,6 +30,7 @@ from edgesdk.kernels.loops import (
 )
 from edgesdk.kernels.ports import Index, Output
 from edgesdk.kernels.rounding import f32
+from edgesdk.kernels.storage import extreme_value
 
 Term = Callable[[Sequence[Index]], hl.Expr]
 Combine = Callable[[hl.Expr, hl.Expr], hl.Expr]
@@ -161,9 +161,10 @@ class Folds:
     def extreme(self, term: Term, *, highest: bool = True) -> hl.Expr:
         """The maximum or the minimum. NaN is passed over."""
         kind = term(self.index).type()
+        start = extreme_value(kind, highest=not highest, exact=self.output.exact)
         if kind.is_float():
-            return self.fold(term, at_least if highest else at_most, f32(-math.inf if highest else math.inf))
-        return self.fold(term, hl.max if highest else hl.min, literal(limits(kind)[not highest], kind))
+            return self.fold(term, at_least if highest else at_most, start)
+        return self.fold(term, hl.max if highest else hl.min, start)
 
     def once(self, value: hl.Expr) -> hl.Expr:
         """A value of the kept axes, computed once for all that are folded."""

@@ -9,7 +9,7 @@ import halide as hl
 import numpy as np
 
 from edgesdk.graph import Quantization
-from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand, Snap
+from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand, Snap, walk
 from edgesdk.kernels import floats, integers
 from edgesdk.kernels.ports import Index, Input
 from edgesdk.kernels.rounding import f32, limit
@@ -102,6 +102,7 @@ _SHORT_POWERS: dict[float, Function] = {
     3: lambda x: x * x * x,
     4: lambda x: (x * x) * (x * x),
 }
+_STRICT = {"log", "pow", "atan2", "floor_div", "floor_mod", "equal", "not_equal", "less_equal", "greater_equal"}
 FUNCTIONS = frozenset({*_ON_FLOATS, *_ON_INTEGERS, "select"})
 
 
@@ -152,6 +153,16 @@ def broadcast(port: Input, index: Sequence[Index]) -> hl.Expr:
     return port.real(*(0 if extent == 1 else position for extent, position in zip(extents, index, strict=False)))
 
 
+def may_relax(formula: Formula) -> bool:
+    """Whether a relaxed build keeps its meaning. That one assumes away infinities, NaN and rounding."""
+    return not any(
+        isinstance(part, Snap)
+        or (isinstance(part, Number) and not math.isfinite(part.value))
+        or (isinstance(part, Apply) and part.function in _STRICT)
+        for part in walk(formula)
+    )
+
+
 def without_idle_bounds(formula: Formula, quantization: Quantization, dtype: np.dtype[Any]) -> Formula:
     """For a formula about to be quantized: its last ReLU usually asks for no more than saturation does anyway."""
     if not isinstance(formula, Clamp):
@@ -174,7 +185,7 @@ def _clamp(x: hl.Expr, low: float, high: float) -> hl.Expr:
 
 
 def _snap(x: hl.Expr, snap: Snap) -> hl.Expr:
-    """The bits of `decode(encode(x))`, without leaving float. A relaxed build may skip the rounding."""
+    """The bits of `decode(encode(x))`, without leaving float."""
     stored, scale = np.iinfo(snap.dtype), np.float32(snap.scale)
     steps = x * f32(float(np.float32(1) / scale))
     steps = limit(steps, f32(stored.min - snap.zero_point), f32(stored.max - snap.zero_point))

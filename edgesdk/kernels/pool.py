@@ -12,14 +12,13 @@ from edgesdk.graph import Node
 from edgesdk.graph.ops.maths import Reduce
 from edgesdk.graph.ops.windows import Pool, Window
 from edgesdk.graph.tensor import Shape
-from edgesdk.kernels import integers
 from edgesdk.kernels.floats import at_least, at_most
 from edgesdk.kernels.launch import Context, Launch, View, lowers
 from edgesdk.kernels.loops import NARROW, shared_launch, variables, vectorize
 from edgesdk.kernels.ports import Input, Output
 from edgesdk.kernels.reduce import lower_reduce
 from edgesdk.kernels.rounding import f32
-from edgesdk.kernels.storage import fits, largest, store, stored_value
+from edgesdk.kernels.storage import extreme_value, fits, largest, store, stored_value
 
 _UNROLLED_UP_TO = 5
 
@@ -88,8 +87,7 @@ def _pool(
             count = hl.min(first + count, size) - hl.max(first, 0)
         else:
             value = term(at)
-        lowest = f32(-math.inf) if kind.is_float() else integers.literal(integers.limits(kind)[0], kind)
-        func[index] = hl.cast(kind, 0) if average else lowest
+        func[index] = hl.cast(kind, 0) if average else extreme_value(kind, highest=False, exact=output.exact)
         func[index] = combine(hl.cast(kind, func[index]), value)
         return func, r.x, count
 

@@ -6,8 +6,10 @@ import halide as hl
 import numpy as np
 
 from edgesdk.graph import Tensor
+from edgesdk.graph.tensor import Array
+from edgesdk.kernels.integers import limits, literal
 from edgesdk.kernels.ports import Index, Output
-from edgesdk.kernels.rounding import ROUNDING_LIMIT, round_small, saturate
+from edgesdk.kernels.rounding import ROUNDING_LIMIT, f32, round_small, saturate
 
 
 def largest(tensor: Tensor) -> float:
@@ -36,7 +38,15 @@ def store(output: Output, value: hl.Expr, channel: Index = 0, *, bounded: bool =
     return saturate(round_small(hl.f32(value) * output.scale(channel), output.zero_point(channel)), output.dtype)
 
 
-def stored_value(number: float, tensor: Tensor) -> np.ndarray:
+def extreme_value(kind: hl.Type, *, highest: bool, exact: bool) -> hl.Expr:
+    """Where a minimum or a maximum starts. A build that is not `exact` may assume that nothing is infinite."""
+    if not kind.is_float():
+        return literal(limits(kind)[highest], kind)
+    size = math.inf if exact else float(np.finfo(np.float32).max)
+    return f32(size if highest else -size)
+
+
+def stored_value(number: float, tensor: Tensor) -> Array:
     """A real number in the tensor's storage, saturated: one value, or one for each channel."""
     if tensor.quantization:
         return tensor.quantization.quantize(np.array([number]), tensor.dtype)

@@ -9,7 +9,7 @@ from scipy import special
 
 from edgesdk.graph import Quantization, Tensor
 from edgesdk.graph.formula import IDENTITY, Clamp, Number, Operand, Snap, apply
-from edgesdk.graph.ops.maths import Elementwise
+from edgesdk.graph.ops.maths import Elementwise, Softmax
 from edgesdk.kernels.formula import FUNCTIONS
 from support.kernel_cases import OTHER_CPUS, Cases, assert_same_bytes
 
@@ -154,6 +154,17 @@ def test_integer_functions_wrap_and_never_trap(name):
     (xs, ys), result = outcome(name)
     expected = [ON_INTEGERS[name.split()[0]](x, y) % 2**64 for x, y in zip(xs.tolist(), ys.tolist(), strict=True)]
     np.testing.assert_array_equal(result, np.array(expected, np.uint64).astype(result.dtype))
+
+
+def test_infinities_survive_a_relaxed_build():
+    cases = Cases()
+    x = cases.given(np.tile(np.array([0, 1, -1], np.float32), 11))
+    masked = add(cases, "masked", apply("select", apply("less", X, Number(0)), Number(-math.inf), X), [x], np.float32)
+    add(cases, "log", apply("log", X), [x], np.float32)
+    cases.add_unchecked(Softmax(), [masked], Tensor("softmax", x.shape, x.dtype))
+    masked, log, softmax = (result[:3] for result in cases.run(exact=False))
+    np.testing.assert_array_equal([masked, log], [[0, 1, -np.inf], [-np.inf, 0, np.nan]])
+    np.testing.assert_allclose(softmax, np.array([1, math.e, 0]) / (11 + 11 * math.e), rtol=1e-5)
 
 
 def test_integer_powers():
