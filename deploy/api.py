@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from edgesdk.codegen.cpus import Cpu
 from edgesdk.config import ConfigLike
 from edgesdk.deploy.board import Board
 from edgesdk.deploy.comparison import compare_board
@@ -85,12 +86,13 @@ def compare(
     return outcome
 
 
-def export_release(project: Project, path: PathLike) -> dict[str, Any]:
-    """Writes the release for the bundle's target as an archive that installs itself."""
+def export_release(project: Project, path: PathLike, cpu: Cpu | None = None) -> dict[str, Any]:
+    """Writes the release for `cpu`, by default the bundle's, as an archive that installs itself."""
     check_output(Path(path), project.files, (".tar.gz", ".tgz"))
-    release = build_release(project.bundle, project.bundle.cpu, Directory.of(project).project)
+    cpu = cpu or project.bundle.cpu
+    release = build_release(project.bundle, cpu, Directory.of(project).project)
     write_archive(release, Path(path))
-    return {"release": release.id, "cpu": project.bundle.cpu.name, "bytes": Path(path).stat().st_size}
+    return {"release": release.id, "cpu": cpu.name, "bytes": Path(path).stat().st_size}
 
 
 def _titled(project: Project, outcome: dict[str, Any]) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def junit(name: str, outcome: _Json) -> bytes:
 def _fault(layer: _Json) -> str:
     error, sqnr = _errors(layer)
     steps = "" if layer["max_steps"] is None else f" ({counted(layer['max_steps'], 'step')})"
-    sources = f", from source {_some(layer['sources'])}" if layer["sources"] else ""
+    sources = f", from source {printable(', '.join(layer['sources']))}" if layer["sources"] else ""
     return (
         f"{printable(layer['name'])} ({layer['op']}{sources}) is at fault, "
         f"first on {printable(layer['first_sample'])}: "
@@ -98,4 +98,4 @@ def _errors(layer: _Json) -> tuple[str, str]:
 
 def _some(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return ", ".join(map(printable, names[:_MOST_NAMES])) + more
+    return ", ".join(printable(shortened(name)) for name in names[:_MOST_NAMES]) + more

@@ -94,7 +94,8 @@ class Directory:
         if name == VIRTUAL:
             target = find_target(self.target)
             emulated = target.cpu if target.name != "host" and target.cpu.arch == "aarch64" else None
-            return Board.virtual(self.folder / "build" / "virtual-board", emulated)
+            home = self.folder if self.config else Path.cwd()
+            return Board.virtual(home / "build" / "virtual-board", emulated)
         if name in self.entries:
             return Board.over_ssh(name, self.entries[name].settings)
         # A bare word is more likely a slip than a host name.

@@ -12,7 +12,7 @@ from edgesdk.deploy.installed import live_release
 from edgesdk.deploy.probe import check_needs, choose_cpu, probe_hardware
 from edgesdk.deploy.release import Release, build_release
 from edgesdk.deploy.upload import uploaded
-from edgesdk.errors import BoardError, InputError
+from edgesdk.errors import InputError
 
 log = logging.getLogger(__name__)
 
@@ -44,20 +44,17 @@ class Deployment:
         token, sent = secrets.token_hex(4), list[str]()
         options = ["--keep", str(board.settings.keep), "--python", board.python, *["--replace"] * self._replace]
 
-        def install() -> None:
+        def install() -> str:
             with uploaded(board, release, bundle.name, token, options) as upload:
                 sent.extend(upload.sent)
                 log.debug("%s: sent %s; checking", board.name, ", ".join(upload.sent) or "nothing")
-                upload.install()
+                return upload.install()
 
-        board.shell.retrying(install)
-        after = live_release(board, bundle.name)
-        if after is None or not after.release.endswith(release.id):
-            raise BoardError(f"{bundle.name} was installed, but another deploy has replaced or removed it since")
+        name, path = board.shell.retrying(install).splitlines()[-1].split(" is live at ", 1)
         return {
-            "status": "unchanged" if before == after else "installed",
-            "release": after.release,
-            "path": after.current,
+            "status": "unchanged" if before and before.release == name else "installed",
+            "release": name,
+            "path": path,
             "cpu": cpu.name,
             "rebuilt": cpu != bundle.cpu,
             "uploaded": sorted(set(sent)),

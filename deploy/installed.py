@@ -2,7 +2,6 @@
 
 import shlex
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from edgesdk.bundle import Bundle
 from edgesdk.deploy.board import SCRIPTS, Board, keyed_lines
@@ -25,11 +24,6 @@ class Installed:
     def number(self) -> int:
         number = self.release.partition("-")[0]
         return int(number) if number.isdecimal() else 0
-
-    @property
-    def current(self) -> str:
-        """The stable path that applications open."""
-        return str(PurePosixPath(self.path).parents[1] / "current")
 
 
 def list_releases(board: Board, model: str = "") -> list[Installed]:

@@ -147,10 +147,16 @@ install_release() {
   if [ "${live#*-}" = "$id" ] && cmp -s "$here/checksums.txt" "$model/current/checksums.txt" &&
     [ -z "$(damage "$model/current")" ]; then
     self_test "$model/current"
-    keep_newest "$keep"
-    echo "unchanged $live"
-    return
+    echo "unchanged"
+  else
+    add_release
+    echo "installed"
   fi
+  keep_newest "$keep"
+  printf '%s is live at %s\n' "$live" "$model/current"
+}
+
+add_release() {
   gather "$work/new"
   check "$work/new"
   mkdir -p "$model"
@@ -166,8 +172,6 @@ install_release() {
   mv "$work/new" "$model/releases/$live"
   flush "$model/releases" "$model" "$folder"
   switch_to "$live"
-  keep_newest "$keep"
-  echo "installed $live"
 }
 
 roll_back() {

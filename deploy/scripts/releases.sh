@@ -2,7 +2,7 @@
 for release in "$1"/${2:-*}/releases/*; do
   model=${release%/releases/*}
   [ -e "$model/.edgesdk" ] && [ -d "$release" ] || continue
-  echo "release $release"
+  printf 'release %s\n' "$release"
   [ "$(readlink "$model/current")" = "releases/${release##*/}" ] && echo "live yes"
   cat "$release/release.txt" 2>/dev/null
   echo

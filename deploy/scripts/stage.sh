@@ -26,6 +26,6 @@ while read -r sum crc file && [ -n "$file" ]; do
   echo "needs $file"
 done
 echo "disk $(df -Pk . | tail -n 1)"
-echo "stage $PWD"
+printf 'stage %s\n' "$PWD"
 echo
 read -r _ && sh ./install.sh --folder "$folder" "$@"
