@@ -124,7 +124,7 @@ int edgesdk_run_steps(edgesdk_model *model, int begin, int end) {
     if (!model) return edgesdk_fail("the model is not open");
     model->current_step = begin;
     model->end_step = end;
-    int result = edgesdk_team_run(model->team, run_frame, model);
+    int result = edgesdk_team_run(model->team, run_frame, model, begin == 0 && end == model->program->step_count);
     return result ? fail_in_step(model, result) : 0;
 }
 

@@ -17,13 +17,21 @@
 #define STACK_BYTES (1 << 20) /* musl's default is 128 KB */
 #define SPIN_NS 1000000       /* an idle helper sleeps after this long */
 #define YIELD_EVERY 2048      /* spins; without yields, two threads on one core would starve each other */
-#define SHORTEST_SHARED_NS 2000
-#define RETRY_EVERY 256 /* runs; then the slower way is timed again, since the load on the cores changes */
+#define SHORTEST_SHARED_NS 2500 /* handing a step over and back takes up to 1000 */
+#define TRIAL_FRAMES 3
+#define LONG_FRAME_NS 10000000 /* one such frame is trial enough */
+#define FRAMES_BETWEEN_TRIALS 256
 
+enum { IDLE, OFFERED, TAKEN };
+
+/* All that passes between two cores for a step is in one cache line. */
 typedef struct {
-    _Alignas(64) atomic_int offered; /* whoever clears it does this member's part */
+    _Alignas(64) atomic_int state;
     atomic_int asleep;
-    sem_t wake;
+    edgesdk_task task;
+    void *job;
+    int parts, result;
+    _Alignas(64) sem_t wake;
     pthread_t thread;
     edgesdk_team *team;
     int index, started;
@@ -32,14 +40,13 @@ typedef struct {
 struct edgesdk_team {
     edgesdk_options options;
     atomic_int stopping, refusal;
-    sem_t answered;
+    _Alignas(64) sem_t answered;
     int (*frame)(void *);
     void *frame_argument;
     int frame_result;
-    _Alignas(64) edgesdk_task task;
-    void *job;
-    int parts;
-    atomic_int unfinished, failure;
+    /* Frames are shared or not, whichever has been faster. Both give the same bytes. */
+    int is_sharing, is_trial, frames_left;
+    uint64_t frame_ns[2];
     member members[];
 };
 
@@ -58,12 +65,12 @@ static void rouse(member *helper) {
 }
 
 /* Does a member's part, unless another thread has taken it. */
-static int take(edgesdk_team *team, int part, int thread) {
-    atomic_int *offered = &team->members[part].offered;
-    if (!atomic_load_explicit(offered, memory_order_relaxed) || !atomic_exchange(offered, 0)) return 0;
-    int result = team->task(team->job, thread, part, team->parts);
-    if (result) atomic_store(&team->failure, result);
-    atomic_fetch_sub(&team->unfinished, 1);
+static int take(member *owner, int part, int thread) {
+    int offered = OFFERED;
+    if (atomic_load_explicit(&owner->state, memory_order_relaxed) != OFFERED) return 0;
+    if (!atomic_compare_exchange_strong(&owner->state, &offered, TAKEN)) return 0;
+    owner->result = owner->task(owner->job, thread, part, owner->parts);
+    atomic_store_explicit(&owner->state, IDLE, memory_order_release);
     return 1;
 }
 
@@ -71,7 +78,7 @@ static void help(member *self) {
     edgesdk_team *team = self->team;
     uint64_t idle_since = 0;
     for (unsigned spins = 1; !atomic_load_explicit(&team->stopping, memory_order_relaxed); spins++) {
-        if (take(team, self->index, self->index)) spins = idle_since = 0;
+        if (take(self, self->index, self->index)) spins = idle_since = 0;
         if (!spins || spins % YIELD_EVERY) continue;
         if (!idle_since) idle_since = now_ns();
         if (now_ns() - idle_since < SPIN_NS) {
@@ -79,7 +86,7 @@ static void help(member *self) {
             continue;
         }
         atomic_store(&self->asleep, 1);
-        if (atomic_load(&self->offered) || atomic_load(&team->stopping)) rouse(self);
+        if (atomic_load(&self->state) == OFFERED || atomic_load(&team->stopping)) rouse(self);
         await(&self->wake);
         idle_since = 0;
     }
@@ -125,6 +132,8 @@ edgesdk_team *edgesdk_team_start(const edgesdk_options *options) {
     if (!team) return NULL;
     memset(team, 0, size);
     team->options = *options;
+    team->is_trial = 1;
+    team->frames_left = TRIAL_FRAMES;
     sem_init(&team->answered, 0, 0);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
@@ -160,7 +169,7 @@ void edgesdk_team_stop(edgesdk_team *team) {
     free(team);
 }
 
-int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), void *argument) {
+static int run_as_thread_zero(edgesdk_team *team, int (*frame)(void *), void *argument) {
     if (!team->members[0].started) return frame(argument);
     team->frame = frame;
     team->frame_argument = argument;
@@ -169,39 +178,62 @@ int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), void *argument) {
     return team->frame_result;
 }
 
+/* Takes in a frame's time, and chooses the way of the next: the faster, with now and then a trial of the other. */
+static void learn(edgesdk_team *team, uint64_t elapsed) {
+    uint64_t *own = &team->frame_ns[team->is_sharing];
+    if (!team->is_trial)
+        *own = (15 * *own + elapsed) / 16;
+    else if (team->frames_left == TRIAL_FRAMES || elapsed < *own)
+        *own = elapsed;
+    if (--team->frames_left > 0 && !(team->is_trial && elapsed > LONG_FRAME_NS)) return;
+
+    uint64_t alone = team->frame_ns[0], shared = team->frame_ns[1];
+    /* A trial of running alone would only add a slow frame where sharing clearly wins. */
+    int stays = team->is_trial ? shared != 0 : team->is_sharing && 4 * shared < 3 * alone;
+    team->is_sharing = stays ? 20 * shared < 19 * alone : !team->is_sharing;
+    team->is_trial = !stays;
+    team->frames_left = stays ? FRAMES_BETWEEN_TRIALS : TRIAL_FRAMES;
+}
+
+int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), void *argument, int is_whole) {
+    if (team->options.threads == 1) return run_as_thread_zero(team, frame, argument);
+    /* The times of parts of frames cannot be compared. */
+    if (!is_whole) team->is_sharing = 1;
+    uint64_t start = now_ns();
+    int result = run_as_thread_zero(team, frame, argument);
+    if (is_whole) learn(team, now_ns() - start);
+    return result;
+}
+
 static int share(edgesdk_team *team, edgesdk_task task, void *job, int parts) {
-    team->task = task;
-    team->job = job;
-    team->parts = parts;
-    atomic_store_explicit(&team->failure, 0, memory_order_relaxed);
-    atomic_store_explicit(&team->unfinished, parts - 1, memory_order_relaxed);
-    for (int part = 1; part < parts; part++) {
-        atomic_store(&team->members[part].offered, 1);
-        rouse(&team->members[part]);
+    for (member *helper = team->members + 1; helper < team->members + parts; helper++) {
+        helper->task = task;
+        helper->job = job;
+        helper->parts = parts;
+        atomic_store(&helper->state, OFFERED);
+        rouse(helper);
     }
     int result = task(job, 0, 0, parts);
     /* A helper that has not even begun by now is asleep or has lost its core. */
-    for (int part = 1; part < parts; part++) take(team, part, 0);
-    for (unsigned spins = 1; atomic_load(&team->unfinished); spins++)
-        if (spins % (8 * YIELD_EVERY) == 0) sched_yield();
-    return result ? result : atomic_load(&team->failure);
+    for (int part = 1; part < parts; part++) take(&team->members[part], part, 0);
+    for (member *helper = team->members + 1; helper < team->members + parts; helper++) {
+        for (unsigned spins = 1; atomic_load_explicit(&helper->state, memory_order_acquire) != IDLE; spins++)
+            if (spins % (16 * YIELD_EVERY) == 0) sched_yield();
+        if (!result) result = helper->result;
+    }
+    return result;
 }
 
 int edgesdk_team_share(edgesdk_team *team, edgesdk_task task, void *job, int most_parts, edgesdk_pace *pace) {
     int parts = most_parts < team->options.threads ? most_parts : team->options.threads;
     if (parts < 2) return task(job, 0, 0, 1);
-
-    /* Both ways give the same bytes, so each is timed for a few runs and the faster one is kept. */
-    uint32_t run = pace->runs++ % RETRY_EVERY;
-    int trying = run < 6, is_long = pace->alone_ns > 25 * SHORTEST_SHARED_NS;
-    int shared = trying ? run >= 3 || is_long : pace->shared_ns < pace->alone_ns || is_long;
-    if (run && pace->alone_ns < SHORTEST_SHARED_NS) shared = 0;
-    if (!trying) return shared ? share(team, task, job, parts) : task(job, 0, 0, 1);
-
+    if (team->is_sharing) {
+        int is_short = pace->alone_ns && pace->alone_ns < SHORTEST_SHARED_NS;
+        return is_short ? task(job, 0, 0, 1) : share(team, task, job, parts);
+    }
+    if (!team->is_trial) return task(job, 0, 0, 1);
     uint64_t start = now_ns();
-    int result = shared ? share(team, task, job, parts) : task(job, 0, 0, 1);
-    uint64_t elapsed = now_ns() - start;
-    uint32_t *best = shared ? &pace->shared_ns : &pace->alone_ns;
-    if (run % 3 == 0 || elapsed < *best) *best = elapsed > UINT32_MAX ? UINT32_MAX : (uint32_t)elapsed;
+    int result = task(job, 0, 0, 1);
+    pace->alone_ns = now_ns() - start;
     return result;
 }

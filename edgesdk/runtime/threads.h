@@ -12,17 +12,18 @@ typedef struct edgesdk_team edgesdk_team;
 /* Does one of `parts` shares of a job. `thread` says whose scratch to use. Returns 0 on success. */
 typedef int (*edgesdk_task)(void *job, int thread, int part, int parts);
 
-/* What a team has learnt about one step: whether sharing it pays. Starts zeroed. */
+/* What a team has learnt about one step: whether it is long enough to share. Starts zeroed. */
 typedef struct {
-    uint32_t runs, alone_ns, shared_ns;
+    uint64_t alone_ns;
 } edgesdk_pace;
 
 /* Returns NULL and sets errno if the threads, their cores or their priority are refused. */
 EDGESDK_INTERNAL edgesdk_team *edgesdk_team_start(const edgesdk_options *options);
 EDGESDK_INTERNAL void edgesdk_team_stop(edgesdk_team *team);
 
-/* Runs `frame` as thread 0: on the caller's thread, unless the team has cores or a priority of its own. */
-EDGESDK_INTERNAL int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), void *argument);
+/* Runs `frame` as thread 0: on the caller's thread, unless the team has cores or a priority of its own.
+ * `is_whole` says that it runs all steps, and so takes the same time as the other calls that do. */
+EDGESDK_INTERNAL int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), void *argument, int is_whole);
 
 /* From within `frame`: does a job in at most `most_parts` parts. Returns a failing part's result, or 0. */
 EDGESDK_INTERNAL int edgesdk_team_share(edgesdk_team *team, edgesdk_task task, void *job, int most_parts,

@@ -89,8 +89,8 @@ def choose_band(context: Context, weight_bytes: int, count: int, bytes_each: int
     return ceil_div(count, ceil_div(count, most))
 
 
-def choose_split(weights: Array, input_bytes: int, tile: Tile, channel_axis: int, by_pixels: Split) -> Split:
-    """Where weights outweigh the input, threads each take some channels, and so read only some weights."""
+def choose_split(weights: Array, tensor_bytes: int, tile: Tile, channel_axis: int, by_pixels: Split) -> Split:
+    """Threads that share out pixels keep their data to themselves. Where weights far outweigh it, they share those."""
     blocks = len(weights)
     divides_well = blocks > 2 and (blocks % 2 == 0 or blocks > 8)
-    return Split(channel_axis, tile.channels) if weights.nbytes > 2 * input_bytes and divides_well else by_pixels
+    return Split(channel_axis, tile.channels) if weights.nbytes > 8 * tensor_bytes and divides_well else by_pixels

@@ -52,7 +52,7 @@ def lower_pointwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
         [View(output, (pixels, outputs), raw=True)],
         {"multiply": multiply, "tile": tile, "band": band, "epilogue": epilogue, "is_offset": bool(offset)},
         rows=Rows(0, output.shape[2]) if context.stripe else None,
-        split=choose_split(weights, image.nbytes, tile, 1, Split(0, tile.pixels)),
+        split=choose_split(weights, image.nbytes + output.nbytes, tile, 1, Split(0, tile.pixels)),
         relaxed=not context.exact,
     )
 

@@ -68,7 +68,7 @@ def lower_windowed(node: Node, op: Conv, sums: Sums, context: Context) -> Launch
         [View(output, (images, rows, columns, outputs), raw=True)],
         options | {"inputs": inputs, "groups": groups, "length": length, "taps": taps},
         rows=Rows(1),
-        split=choose_split(weights, image.nbytes, tile, 3, Split(1)),
+        split=choose_split(weights, image.nbytes + output.nbytes, tile, 3, Split(1)),
         relaxed=not context.exact,
     )
 
