@@ -4,14 +4,15 @@ INSTALLED := $(shell $(PYTHON) -I -c "import importlib.util as u; \
 	print(all(map(u.find_spec, ('edgesdk', 'xdist', 'ruff', 'mypy'))) and u.find_spec('edgesdk').origin)" 2>/dev/null)
 
 ifeq ($(INSTALLED),$(CURDIR)/edgesdk/__init__.py)
-RUN := $(PYTHON) -m
+PROJECT_PYTHON := $(PYTHON)
 else
-RUN := $(CURDIR)/.venv/bin/python -m
+PROJECT_PYTHON := "$(CURDIR)/.venv/bin/python"
 demo: .venv/has-edgesdk
-test test-slow lint format: .venv/has-tools
+test test-slow lint format docs: .venv/has-tools
 endif
+RUN := $(PROJECT_PYTHON) -m
 
-.PHONY: demo test test-slow lint format
+.PHONY: demo test test-slow lint format docs
 
 demo:
 	$(RUN) edgesdk demo
@@ -34,6 +35,9 @@ lint:
 format:
 	$(RUN) ruff check --quiet --fix
 	$(RUN) ruff format --quiet
+
+docs:
+	$(PROJECT_PYTHON) docs/generate.py
 
 .venv/has-edgesdk: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -96,14 +96,8 @@ class Bundle:
         return bool(self._settings.get("sequence"))
 
     def graph(self) -> Graph:
-        """A new copy of the quantized graph."""
-        from edgesdk.graph.serial import load_graph
-        from edgesdk.graph.verify import verify
-
-        with _reading(self.path):
-            graph = load_graph(self._archive.read("graph.json"), self._archive.read("constants.bin"))
-            verify(graph)
-        return graph
+        """The quantized graph. Callers share it, and must leave it as it is."""
+        return self._graph
 
     def samples(self) -> list[list[Array]]:
         """The inputs that a board is checked with: for each sample, one array for each model input."""
@@ -166,7 +160,13 @@ class Bundle:
 
     @functools.cached_property
     def _graph(self) -> Graph:
-        return self.graph()
+        from edgesdk.graph.serial import load_graph
+        from edgesdk.graph.verify import verify
+
+        with _reading(self.path):
+            graph = load_graph(self._archive.read("graph.json"), self._archive.read("constants.bin"))
+            verify(graph)
+        return graph
 
     @functools.cached_property
     def _settings(self) -> dict[str, Any]:
