@@ -31,6 +31,11 @@ def transposition(shape: Shape, order: Shape) -> Remap:
     return from_view(base.transpose(order), base)
 
 
+def broadcasting(shape: Shape, target: Shape) -> Remap:
+    base = blank(shape)
+    return from_view(np.broadcast_to(base, target), base)
+
+
 def space_to_batch(shape: Shape, block: Shape) -> Remap:
     """Spreads the positions within each block of the axes after the first over the batch."""
     axes = len(block)

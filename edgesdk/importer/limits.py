@@ -7,6 +7,8 @@ from edgesdk.errors import InputError
 
 MAX_FILE_BYTES = 4 << 30
 MAX_TENSOR_BYTES = 1 << 30
+# Sparse, shared and computed constants can come to far more than the file that describes them.
+MAX_CONSTANT_BYTES = 4 << 30
 MAX_NODES = 50_000
 MAX_TENSORS = 200_000
 MAX_RANK = 8
@@ -15,6 +17,10 @@ MAX_RANK = 8
 def check_count(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise InputError(f"the model has {count:,} {what}, and the limit is {limit:,}")
+
+
+def check_constants(total_bytes: int) -> None:
+    check_count(total_bytes, MAX_CONSTANT_BYTES, "bytes of constants")
 
 
 def check_shape(name: str, shape: Sequence[int], itemsize: int) -> None:

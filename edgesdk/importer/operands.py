@@ -35,6 +35,13 @@ def real_values(tensor: Tensor) -> Array:
     return np.asarray(tensor.real(tensor.values), np.float32)
 
 
+def dequantized_weights(weights: Tensor) -> Array:
+    """The weights of a layer with float inputs. Early converters labelled signed 8-bit ones as unsigned."""
+    if weights.dtype == np.uint8 and weights.quantization and not weights.quantization.zero_point.any():
+        return weights.real(weights.values.view(np.int8))
+    return real_values(weights)
+
+
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"axis {axis} is out of range for {rank} axes")
@@ -53,14 +60,22 @@ def relu_activation(node: SourceNode) -> bool:
     return node.options.get("fused_activation_function", "NONE") in BOUNDS
 
 
-@constraint("the output holds real numbers, in float or with a scale")
+@constraint("it works on real numbers")
 def real_output(node: SourceNode) -> bool:
     return node.output.is_real
 
 
-@constraint("no tensor is complex")
-def not_complex(node: SourceNode) -> bool:
-    return all(tensor.dtype.kind != "c" for tensor in (*node.present_inputs, *node.outputs))
+def inputs_hold(what: str, kinds: str) -> Constraint:
+    """Requires all inputs to be of one of NumPy's kinds, where `r` is for real numbers however stored."""
+
+    def holds(node: SourceNode) -> bool:
+        found = {"r" if tensor.is_real else tensor.dtype.kind for tensor in node.present_inputs}
+        return len(found) == 1 and found <= set(kinds)
+
+    return Constraint(f"it works on {what}", holds)
+
+
+REAL = inputs_hold("real numbers", "r")
 
 
 def known(what: str, *positions: int) -> Constraint:

@@ -53,7 +53,7 @@ class Partition:
         return [self._makers[tensor] for tensor in _reads(step) if tensor in self._makers]
 
     def moves(self, most_subgraphs: int | None) -> dict[str, list[str]]:
-        """Native nodes that must go to LiteRT too, with the reason. Ask again after moving them, until there are none."""
+        """Native nodes that must go to LiteRT too, with the reason. Ask again after moving them, until none must."""
         return self._across_edges() or self._between_tied_groups() or self._over_the_cap(most_subgraphs)
 
     def _across_edges(self) -> dict[str, list[str]]:
@@ -63,7 +63,7 @@ class Partition:
         shared = []
         if any(uses_resources(walk.model, node) for node in fallback):
             shared = [node for node in walk.outcomes if node not in fallback and uses_resources(walk.model, node)]
-        for node in walk.outcomes:
+        for node in dict.fromkeys([*self._owners.values(), *shared]):
             makers = [walk.producers[t] for t in node.present_inputs if walk.confined(t) and t in walk.producers]
             shared += [
                 node if maker in fallback else maker for maker in makers if (maker in fallback) != (node in fallback)

@@ -15,9 +15,9 @@ from edgesdk.graph import Tensor
 from edgesdk.graph.names import Names
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.importer.files import check_identifier, read_bytes
-from edgesdk.importer.limits import MAX_NODES, MAX_TENSORS, check_count
+from edgesdk.importer.limits import MAX_NODES, MAX_TENSORS, check_constants, check_count
 from edgesdk.importer.schema import CUSTOM, OPERATORS, decode_options
-from edgesdk.importer.tensors import decode_tensor, integers
+from edgesdk.importer.tensors import decode_tensor, dequantize_blocks, integers
 
 # What decoding raises when an offset, a length or an index in the file is wrong.
 _MALFORMED = (struct.error, LookupError, ValueError, TypeError, AttributeError, OverflowError, AssertionError)
@@ -152,6 +152,7 @@ class _Reader:
     def __init__(self, contents: bytes) -> None:
         self._bytes = np.frombuffer(contents, np.uint8)
         self._root = tflite.Model.GetRootAs(contents)
+        self._constant_bytes = 0
         self._codes: dict[int, tuple[str, int]] = {}
 
     def model(self) -> SourceModel:
@@ -183,11 +184,16 @@ class _Reader:
             entry = entries[number]
             name = names.new(_text(entry.name) or f"tensor_{number}")
             tensor = tensors[number] = decode_tensor(name, entry, self._buffer(entry.buffer))
+            self._constant_bytes += tensor.nbytes if tensor.is_constant else 0
+            check_constants(self._constant_bytes)
             if entry.isVariable:
                 subgraph.variables.add(tensor)
             signature = integers(entry.shapeSignature)
             if -1 in signature and len(signature) == len(tensor.shape):
                 subgraph.dynamic[tensor] = signature
+        for number, entry in entries.items():
+            if entry.quantization and entry.quantization.detailsType:
+                dequantize_blocks(tensors[number], entry.quantization, tensors)
         subgraph.inputs = [tensors[number] for number in integers(stored.inputs)]
         subgraph.outputs = [tensors[number] for number in integers(stored.outputs)]
         node_names = Names()

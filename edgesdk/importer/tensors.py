@@ -1,6 +1,7 @@
 """Decodes one tensor of a TFLite file. Sparse and sub-byte constants come out dense and whole."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -48,8 +49,6 @@ def decode_tensor(name: str, stored: Any, raw: Array) -> Tensor:
 
 
 def _quantization(tensor: Tensor, stored: Any) -> Quantization | None:
-    if stored is not None and stored.detailsType:
-        raise InputError(f"tensor {tensor.name!r} is quantized in blocks: export it with per-channel scales")
     if stored is None or stored.scale is None or not stored.scale.any():
         return None
     scale, axis = stored.scale, stored.quantizedDimension
@@ -65,6 +64,21 @@ def _quantization(tensor: Tensor, stored: Any) -> Quantization | None:
     if not fits or zero_point.size not in (1, scale.size):
         raise InputError(f"it is corrupt: the scales of tensor {tensor.name!r} do not match its shape")
     return Quantization.of(scale, zero_point, axis if scale.size > 1 else -1)
+
+
+def dequantize_blocks(tensor: Tensor, stored: Any, tensors: Mapping[int, Tensor]) -> None:
+    """Makes float weights of those with a scale for each run of a row. Other tensors hold the scales."""
+    details = stored.details
+    if not (isinstance(details, tflite.BlockwiseQuantizationT) and tensor.is_constant and details.blockSize > 0):
+        raise InputError(
+            f"tensor {tensor.name!r} has an unknown kind of quantization: export it with per-channel scales"
+        )
+    check_shape(tensor.name, tensor.shape, 4)
+    steps = tensor.values.reshape(-1, details.blockSize).astype(np.float32)
+    if details.zeroPoints >= 0:
+        steps -= tensors[details.zeroPoints].values.reshape(len(steps), 1)
+    steps *= tensors[details.scales].values.reshape(len(steps), 1)
+    tensor.data, tensor.dtype, tensor.quantization = steps.reshape(tensor.shape), steps.dtype, None
 
 
 def _widen(raw: Array, bits: int, dtype: np.dtype[Any]) -> Array:

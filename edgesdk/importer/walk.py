@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from edgesdk.errors import EdgeError, InputError
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.graph import Placement
@@ -14,6 +16,7 @@ from edgesdk.importer import probing
 from edgesdk.importer.builder import Builder
 from edgesdk.importer.claims import Claim
 from edgesdk.importer.excerpts import calls, excerpt, uses_resources
+from edgesdk.importer.limits import check_constants
 from edgesdk.importer.policy import STORABLE, unmet_constraints
 from edgesdk.importer.registry import rules
 from edgesdk.importer.source import SourceModel, SourceNode, Subgraph
@@ -50,11 +53,29 @@ class Walk:
         self._claims = {name: claim for claim in claims for name in claim.names}
 
     def run(self) -> "Walk":
+        live, arrays, constant_bytes = self._live_nodes(), set(), 0
         for node in self.subgraph.nodes:
+            if node not in live:
+                self.outcomes[node] = Outcome("native", ["dropped: no output depends on it"])
+                continue
             self.builder.current, self.builder.nodes = node, []
             claim = self._claims.get(node.name)
             self.outcomes[node] = self._claimed(node, claim) if claim else self._unclaimed(node)
+            used = [*node.outputs, *(tensor for added in self.outcomes[node].nodes for tensor in added.inputs)]
+            for array in (tensor.values for tensor in used if tensor.is_constant):
+                constant_bytes += 0 if array.ctypes.data in arrays else array.nbytes
+                arrays.add(array.ctypes.data)
+            check_constants(constant_bytes)
         return self
+
+    def _live_nodes(self) -> set[SourceNode]:
+        needed, live = set(self.subgraph.outputs), set()
+        for node in reversed(self.subgraph.nodes):
+            lasting = uses_resources(self.model, node) or not self.subgraph.variables.isdisjoint(node.present_inputs)
+            if lasting or node.name in self._claims or not needed.isdisjoint(node.outputs):
+                live.add(node)
+                needed.update(node.present_inputs)
+        return live
 
     def confined(self, tensor: Tensor) -> bool:
         """Whether a tensor cannot pass between LiteRT and the native program."""
@@ -72,7 +93,7 @@ class Walk:
         return Outcome("custom", [claim.reason])
 
     def _unclaimed(self, node: SourceNode) -> Outcome:
-        with _blaming(node):
+        with _blaming(node), np.errstate(all="ignore"):
             if any(tensor in self.shapeless for tensor in node.present_inputs):
                 unmet = ["an input's shape is known only at run time"]
             else:

@@ -6,6 +6,8 @@ quantized graph's results, apart from the order of a sum in float.
 
 from collections.abc import Callable
 
+import numpy as np
+
 from edgesdk.graph import Graph, Node
 from edgesdk.graph.verify import InvalidGraphError, verify
 from edgesdk.passes.dilation import restore_dilation
@@ -16,9 +18,9 @@ from edgesdk.passes.layouts import cancel_transposes
 from edgesdk.passes.moves import drop_copies, merge_moves
 from edgesdk.passes.norms import recognize_norms
 from edgesdk.passes.padding import fold_crop, fold_padding
-from edgesdk.passes.pooling import reduce_whole_images
 from edgesdk.passes.recoding import drop_recoding
 from edgesdk.passes.scaling import fold_scale_and_shift
+from edgesdk.passes.simplifying import drop_broadcasts, simplify_gather, simplify_pool, simplify_resize
 
 Pass = Callable[[Editor], None]
 Rewrite = Callable[[Node, Editor], None]
@@ -41,8 +43,9 @@ def sweep(*rewrites: Rewrite) -> Pass:
 
 
 PASSES: dict[str, Pass] = {
-    "merge moves": sweep(merge_moves, drop_copies, drop_recoding),
-    "recognize norms": sweep(reduce_whole_images, recognize_norms),
+    "simplify": sweep(simplify_pool, simplify_resize, simplify_gather),
+    "merge moves": sweep(merge_moves, drop_copies, drop_recoding, drop_broadcasts),
+    "recognize norms": sweep(recognize_norms),
     "cancel transposes": cancel_transposes,
     "restore dilation": sweep(merge_moves, drop_copies, restore_dilation),
     "fold into windows": sweep(fold_crop, hoist_over_moves, fold_scale_and_shift, fold_padding),
@@ -55,7 +58,8 @@ def optimize(graph: Graph) -> Graph:
     editor = Editor(graph)
     for name, run in PASSES.items():
         changes = editor.changes
-        run(editor)
+        with np.errstate(all="ignore"):  # A model's constants may be infinite.
+            run(editor)
         if editor.changes != changes:
             try:
                 verify(editor.graph())

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgesdk.graph import Node, Tensor
-from edgesdk.graph.formula import IDENTITY, Apply, Clamp, Formula, Number, Operand, Snap, substitute, walk
+from edgesdk.graph.formula import IDENTITY, Apply, Clamp, Formula, Number, Operand, Snap, apply, substitute, walk
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.windows import Conv
 from edgesdk.passes.editor import Editor
@@ -63,12 +63,16 @@ def _fused(first: Node, second: Node) -> Node | None:
 
 
 def _as_stored(formula: Formula, operands: list[Tensor], tensor: Tensor, floats: bool) -> Formula | None:
-    """The formula's value after a round trip through a tensor, if a formula can say that: it cannot cast."""
+    """The formula's value after a round trip through a tensor, if a formula can say that: it casts only to float."""
     types = [np.dtype(np.float32) if floats or operand.is_real else operand.dtype for operand in operands]
     natural, scales = _type(formula, types), tensor.quantization
-    if scales and not scales.per_channel and natural is not None:
+    if natural is None or (scales and scales.per_channel):
+        return None
+    if scales:
         return Snap(formula, tensor.dtype.name, float(scales.scale[0]), int(scales.zero_point[0]))
-    return formula if not scales and natural is not None and natural == tensor.dtype else None
+    if natural == tensor.dtype:
+        return formula
+    return apply("to_float", formula) if tensor.dtype == np.float32 else None
 
 
 def _type(formula: Formula, operands: list[np.dtype[np.generic]]) -> np.dtype[np.generic] | None:
@@ -80,7 +84,7 @@ def _type(formula: Formula, operands: list[np.dtype[np.generic]]) -> np.dtype[np
             return None
         case Clamp(of):
             return _type(of, operands)
-        case Snap():
+        case Snap() | Apply("to_float"):
             return np.dtype(np.float32)
         case Apply(function) if function in _TESTS:
             return np.dtype(np.bool_)

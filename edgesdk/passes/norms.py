@@ -15,7 +15,7 @@ from edgesdk.graph import Node, Tensor
 from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand
 from edgesdk.graph.ops.maths import Elementwise, Normalize, Reduce
 from edgesdk.graph.ops.movement import Remap, Reshape
-from edgesdk.graph.remaps import blank, from_view
+from edgesdk.graph.remaps import broadcasting
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.passes.editor import Editor
 
@@ -91,11 +91,8 @@ class _Algebra:
                 count = self.source.size // node.output.size
                 return _multiply(self._average(self.known[first]), _term(ONE, count if op.kind == "sum" else 1))
         elif first.size < self.source.size and all(factor.size == 1 for factor in self.known[first].values()):
-            base = blank(self.collapsed)
-            spread = from_view(np.broadcast_to(base, self.source.shape), base)
-            if isinstance(op, Reshape) or (
-                isinstance(op, Remap) and (op, node.output.shape) == (spread, self.source.shape)
-            ):
+            spreads = op == broadcasting(self.collapsed, self.source.shape) and node.output.shape == self.source.shape
+            if spreads or isinstance(op, Reshape):
                 return self.known[first]
         raise _NotANormError
 
@@ -163,8 +160,7 @@ def recognize_norms(node: Node, editor: Editor) -> None:
     while pending and len(algebra.known) < _MOST_LAYERS:
         _, layer = heapq.heappop(pending)
         try:
-            with np.errstate(all="ignore"):
-                polynomial = algebra.known[layer.output] = algebra.layer(layer)
+            polynomial = algebra.known[layer.output] = algebra.layer(layer)
         except _NotANormError:
             continue
         if layer.output.shape == source.shape and _is_norm(polynomial):

@@ -13,6 +13,7 @@ from edgesdk.graph.ops.windows import Conv, Pool
 from edgesdk.graph.remaps import blank, from_view
 from edgesdk.graph.verify import node_problem
 from edgesdk.passes.editor import Editor
+from edgesdk.passes.recoding import same_numbers
 
 
 def fold_padding(node: Node, editor: Editor) -> None:
@@ -26,7 +27,7 @@ def fold_padding(node: Node, editor: Editor) -> None:
     pad, image = producer.op, producer.inputs[0]
     assert isinstance(pad, Pad)
     batch, rows, columns, channels = pad.widths
-    if pad.mode != "constant" or any(batch + channels) or not image.stored_like(padded):
+    if pad.mode != "constant" or any(batch + channels) or not same_numbers(image, padded):
         return
     value = _as_stored(pad.value, padded)
     # A convolution pads with zero. A maximum ignores its padding, which is right if the value could never win.

@@ -12,10 +12,10 @@ from edgesdk.passes.editor import Editor
 _TAKE_ANY_STORAGE = (Concat, Conv, Elementwise, MatMul, Normalize, Pad, Pool, Reduce, Resize, Softmax)
 
 
-def _same_numbers(first: Tensor, second: Tensor) -> bool:
+def same_numbers(first: Tensor, second: Tensor) -> bool:
     """Whether both can hold exactly the same numbers."""
     if not (first.quantization and second.quantization) or first.dtype.itemsize != second.dtype.itemsize:
-        return False
+        return first.stored_like(second)
     shift = np.iinfo(second.dtype).min - np.iinfo(first.dtype).min
     same_scale = np.array_equal(first.quantization.scale, second.quantization.scale)
     return same_scale and np.array_equal(first.quantization.zero_point + shift, second.quantization.zero_point)
@@ -25,7 +25,7 @@ def drop_recoding(node: Node, editor: Editor) -> None:
     if node.op != Elementwise(IDENTITY):
         return
     source, output = node.inputs[0], node.output
-    if source.shape != output.shape or source.is_constant or not _same_numbers(source, output):
+    if source.shape != output.shape or source.is_constant or not same_numbers(source, output):
         return
     readers = editor.readers(output)
     if not editor.is_result(output) and all(isinstance(reader.op, _TAKE_ANY_STORAGE) for reader in readers):

@@ -74,6 +74,14 @@ def test_parallel_branches_share_one_subgraph():
     assert layers(checked(net.model(), *net.samples())) == {"Elementwise": 2, "Fallback": 1}
 
 
+def test_a_node_that_no_output_needs_does_not_bring_in_litert():
+    net = Net()
+    x = net.input((3, 4))
+    net.op("CUMSUM", x, 0)
+    net.op("ABS", x)
+    assert layers(checked(net.model(), *net.samples(), fallback=False)) == {"Elementwise": 1}
+
+
 def test_the_cap_moves_the_cheapest_nodes():
     net, denied = chain("float32"), ["fused1", "fused3", "fused5"]
     assert layers(imported(net.model(), fallback={"deny_names": denied}))["Fallback"] == 3

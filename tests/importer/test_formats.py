@@ -47,8 +47,20 @@ def test_float16_and_dynamic_range_weights_become_float():
     half = dense_on(Tensor.constant("w", WEIGHTS.astype(np.float16)), "DEQUANTIZE")
     scales = Quantization.of([1, 0.5, 1, 0.25], 0, 0)
     hybrid = dense_on(Tensor.constant("w", scales.quantize(WEIGHTS, np.dtype(np.int8)), scales))
-    for net in (half, hybrid):
+    early = dense_on(Tensor.constant("w", WEIGHTS.astype(np.int8).view(np.uint8), Quantization.of(1)))
+    for net in (half, hybrid, early):
         assert_multiplies(write_model(net.model()), net)
+
+
+def test_weights_with_a_scale_for_each_block():
+    def attach(tensor, buffer):
+        details = tflite.BlockwiseQuantizationT(scales=3, zeroPoints=-1, blockSize=4)
+        tensor.quantization = tflite.QuantizationParametersT(detailsType=2, details=details)
+
+    scales = np.array([[1, 0.5], [1, 2], [1, 1], [0.25, 1]], np.float16)
+    net = dense_on(Tensor.constant("w", (WEIGHTS / scales.repeat(4, axis=1)).astype(np.int8)))
+    net.nodes[0].intermediates.append(Tensor.constant("scales", scales))
+    assert_multiplies(repacked(net, attach), net)
 
 
 def test_four_bit_weights():

@@ -33,7 +33,7 @@ def test_batch_norm_and_activation_fold_into_the_weights():
 def test_swish_residual_and_edge_conversions_fuse_into_a_convolution():
     net = Net("uint8")
     x = net.convert(net.input(IMAGE), "int8")
-    y = net.conv(x, 4)
+    y = net.conv(net.op("PAD", x, BORDER), 4, padding="VALID")
     net.convert(net.op("ADD", net.op("MUL", y, net.op("LOGISTIC", y)), x), "uint8")
     assert layers_of(net) == {"Conv": 1}
 
@@ -48,7 +48,7 @@ def test_a_cast_to_integers_is_not_fused_away():
     net = Net()
     whole = net.op("CAST", net.op("MUL", net.input((9,)), 7.5), dtype=np.int32)
     net.op("DIV", net.op("CAST", net.op("ADD", whole, 1), dtype=np.float32), 2.0)
-    assert layers_of(net) == {"Elementwise": 3}
+    assert layers_of(net) == {"Elementwise": 2}
 
 
 def test_formulas_that_reuse_their_input_do_not_explode():
@@ -134,6 +134,16 @@ def test_an_activation_after_a_transposed_convolution_joins_it():
     net = Net()
     net.op("TANH", net.op("ADD", net.transpose_conv(net.input(IMAGE), 3, size=2), [0.5, 1, 2]))
     assert layers_of(net) == {"Conv": 1, "Remap": 1}
+
+
+def test_broadcasts_and_constant_gathers_need_no_layer_of_their_own():
+    net = Net()
+    x = net.input(IMAGE)
+    gate = net.op("BROADCAST_TO", net.op("RESHAPE", net.input((6,)), [6, 1, 1]), IMAGE)
+    flat = net.op("RESIZE_BILINEAR", net.input((1, 1, 1, 4)), [6, 8], half_pixel_centers=True)
+    y = net.op("RESIZE_BILINEAR", net.op("ADD", net.op("MUL", x, gate), flat), [6, 8])
+    net.op("TRANSPOSE", net.op("GATHER", y, [[7, 5], [6, 4]], axis=2), [0, 2, 1, 3, 4])
+    assert layers_of(net) == {"Reshape": 1, "Elementwise": 1, "Remap": 1}
 
 
 def test_a_pool_over_the_whole_image_is_a_reduction():

@@ -12,7 +12,7 @@ from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.movement import Concat, Gather, Pad
 from edgesdk.graph.remaps import blank, from_view
 from edgesdk.importer.builder import Builder
-from edgesdk.importer.operands import activated, axis_of, integers, known, real_values, relu_activation
+from edgesdk.importer.operands import activated, axis_of, dequantized_weights, integers, known, relu_activation
 from edgesdk.importer.registry import constraint, rule
 from edgesdk.importer.source import SourceNode
 
@@ -88,7 +88,7 @@ def plain_or_constant_table(node: SourceNode) -> bool:
 def embedding_lookup(node: SourceNode, builder: Builder) -> None:
     indices, table = node.input(0), node.input(1)
     if table.dtype != node.output.dtype:
-        table = builder.constant("table", real_values(table))
+        table = builder.constant("table", dequantized_weights(table))
     _pick(builder, table, indices, Gather(0), indices.shape)
 
 

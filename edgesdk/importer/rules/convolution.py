@@ -10,7 +10,16 @@ from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.graph.remaps import blank, from_view, transposition
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.importer.builder import Builder
-from edgesdk.importer.operands import activated, integers, known, real_output, real_values, relu_activation
+from edgesdk.importer.operands import (
+    REAL,
+    activated,
+    dequantized_weights,
+    integers,
+    known,
+    real_output,
+    real_values,
+    relu_activation,
+)
 from edgesdk.importer.registry import constraint, rule
 from edgesdk.importer.source import SourceNode
 from edgesdk.importer.windows import pair, slide
@@ -44,7 +53,7 @@ _COMMON = [suitable_weights, real_output, relu_activation]
 def _parameters(node: SourceNode, builder: Builder) -> tuple[Tensor, Tensor]:
     """The weights with their output channels first, and the bias, as Conv wants them for this input."""
     image, weights, bias = _operands(node)
-    values = weights.values if image.quantization else real_values(weights)
+    values = weights.values if image.quantization else dequantized_weights(weights)
     if node.op == "DEPTHWISE_CONV_2D":
         values = values.transpose(3, 1, 2, 0)
     elif values.ndim == 2:
@@ -93,12 +102,7 @@ def fully_connected(node: SourceNode, builder: Builder) -> None:
     )
 
 
-@constraint("the inputs hold real numbers")
-def real_inputs(node: SourceNode) -> bool:
-    return all(tensor.is_real for tensor in node.present_inputs)
-
-
-@rule("BATCH_MATMUL", constraints=[real_inputs, real_output])
+@rule("BATCH_MATMUL", constraints=[REAL, real_output])
 def batch_matmul(node: SourceNode, builder: Builder) -> None:
     left, right, flip_left, flip_right = node.input(0), node.input(1), node.options["adj_x"], node.options["adj_y"]
     rows, columns = left.shape[-1 if flip_left else -2], right.shape[-2 if flip_right else -1]

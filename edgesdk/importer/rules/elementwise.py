@@ -14,11 +14,12 @@ from edgesdk.graph.tensor import Shape
 from edgesdk.importer.builder import Builder
 from edgesdk.importer.operands import (
     BOUNDS,
+    REAL,
     activated,
     axis_of,
+    inputs_hold,
     integers,
     known,
-    not_complex,
     real_values,
     relu_activation,
     unquantized,
@@ -29,15 +30,13 @@ from edgesdk.importer.source import SourceNode
 X, Y, Z = Operand(0), Operand(1), Operand(2)
 
 # Each of these is the formula function of the same name.
-_UNARY = (
-    *("ABS", "NEG", "SIGN", "SQUARE", "SQRT", "RSQRT", "EXP", "LOG", "SIN", "COS", "FLOOR", "CEIL", "ROUND"),
-    *("LOGISTIC", "TANH", "ELU", "HARD_SWISH", "LOGICAL_NOT"),
+_REAL_FUNCTIONS = (
+    *("SQRT", "RSQRT", "EXP", "LOG", "SIN", "COS", "FLOOR", "CEIL", "ROUND"),
+    *("LOGISTIC", "TANH", "ELU", "HARD_SWISH"),
 )
-_BINARY = (
-    *("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "POW", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM"),
-    *("ATAN2", "PRELU", "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"),
-    *("LOGICAL_AND", "LOGICAL_OR", "BITWISE_XOR", "RIGHT_SHIFT"),
-)
+_ARITHMETIC = ("FLOOR_DIV", "FLOOR_MOD", "POW", "SQUARED_DIFFERENCE", "MAXIMUM", "MINIMUM")
+_ORDERINGS = ("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+_NUMBERS, _BOOLEANS = inputs_hold("real numbers or integers", "riu"), inputs_hold("booleans", "b")
 _RELUS = {**{name: bounds for name, bounds in BOUNDS.items() if name != "NONE"}, "RELU_0_TO_1": (0.0, 1.0)}
 
 
@@ -62,27 +61,34 @@ def _literal(tensor: Tensor) -> Number | None:
     return Number(values.flat[0].item()) if (values == values.flat[0]).all() else None
 
 
-@rule(*_UNARY, constraints=[not_complex])
+@rule("ABS", "NEG", "SIGN", "SQUARE", constraints=[inputs_hold("real numbers or signed integers", "ri")])
+@rule(*_REAL_FUNCTIONS, constraints=[REAL])
+@rule("LOGICAL_NOT", constraints=[_BOOLEANS])
 def unary(node: SourceNode, builder: Builder) -> None:
     compute(builder, apply(node.op.lower(), X), [node.input(0)])
 
 
-@rule(*_BINARY, constraints=[relu_activation, not_complex])
+@rule("ADD", "SUB", "MUL", "DIV", constraints=[_NUMBERS, relu_activation])
+@rule(*_ARITHMETIC, *_ORDERINGS, constraints=[_NUMBERS])
+@rule("EQUAL", "NOT_EQUAL", constraints=[inputs_hold("real numbers, integers or booleans", "riub")])
+@rule("ATAN2", "PRELU", constraints=[REAL])
+@rule("LOGICAL_AND", "LOGICAL_OR", constraints=[_BOOLEANS])
+@rule("BITWISE_XOR", "RIGHT_SHIFT", constraints=[inputs_hold("plain integers", "iu")])
 def binary(node: SourceNode, builder: Builder) -> None:
     compute(builder, activated(node, apply(node.op.lower(), X, Y)), [node.input(0), node.input(1)])
 
 
-@rule(*_RELUS)
+@rule(*_RELUS, constraints=[_NUMBERS])
 def relu(node: SourceNode, builder: Builder) -> None:
     compute(builder, Clamp(X, *_RELUS[node.op]), [node.input(0)])
 
 
-@rule("LEAKY_RELU")
+@rule("LEAKY_RELU", constraints=[REAL])
 def leaky_relu(node: SourceNode, builder: Builder) -> None:
     compute(builder, apply("leaky_relu", X, Number(node.options["alpha"])), [node.input(0)])
 
 
-@rule("GELU")
+@rule("GELU", constraints=[REAL])
 def gelu(node: SourceNode, builder: Builder) -> None:
     compute(builder, apply("gelu_tanh" if node.options["approximate"] else "gelu", X), [node.input(0)])
 
@@ -92,7 +98,7 @@ def few_inputs(node: SourceNode) -> bool:
     return len(node.inputs) <= 32
 
 
-@rule("ADD_N", constraints=[few_inputs])
+@rule("ADD_N", constraints=[_NUMBERS, few_inputs])
 def add_n(node: SourceNode, builder: Builder) -> None:
     terms: list[Formula] = [Operand(index) for index in range(len(node.inputs))]
     compute(builder, functools.reduce(functools.partial(apply, "add"), terms), node.present_inputs)
@@ -101,23 +107,19 @@ def add_n(node: SourceNode, builder: Builder) -> None:
 @rule("SELECT", "SELECT_V2")
 def select(node: SourceNode, builder: Builder) -> None:
     condition, chosen, other = map(node.input, range(3))
+    if condition.dtype != np.bool_ or chosen.dtype != other.dtype:
+        raise ValueError("it needs a boolean condition, and two choices of one type")
     if node.op == "SELECT" and len(condition.shape) == 1:  # It picks whole entries of the first axis.
         condition = builder.reshaped(condition, condition.shape + (1,) * (len(chosen.shape) - 1))
     # A literal takes its type from the other choice, so two of them would have none.
-    both_literal = _literal(chosen) and _literal(other)
     operands = [condition, chosen, other]
-    if both_literal:
+    if _literal(chosen) and _literal(other):
         builder.emit(Elementwise(apply("select", X, Y, Z)), operands, np.broadcast_shapes(*(t.shape for t in operands)))
     else:
         compute(builder, apply("select", X, Y, Z), operands)
 
 
-@constraint("the quantized side has a scale")
-def has_scale(node: SourceNode) -> bool:
-    return node.input(0).is_real and node.output.is_real
-
-
-@rule("QUANTIZE", "DEQUANTIZE", constraints=[has_scale])
+@rule("QUANTIZE", "DEQUANTIZE", constraints=[REAL])
 def convert(node: SourceNode, builder: Builder) -> None:
     source = node.input(0)
     if source.is_constant and node.op == "DEQUANTIZE":
@@ -126,12 +128,16 @@ def convert(node: SourceNode, builder: Builder) -> None:
         compute(builder, IDENTITY, [source])
 
 
+@constraint("neither side is complex")
+def not_complex(node: SourceNode) -> bool:
+    return "c" not in (node.input(0).dtype.kind, node.output.dtype.kind)
+
+
 @rule("CAST", constraints=[not_complex])
 def cast(node: SourceNode, builder: Builder) -> None:
     source, output = node.input(0), node.output
     if source.is_constant:
-        with np.errstate(invalid="ignore", over="ignore"):
-            builder.define(output, source.values.astype(output.dtype))
+        builder.define(output, source.values.astype(output.dtype))
     elif output.quantization:
         stored = compute(
             builder, IDENTITY, [unquantized(source, builder)], None, builder.tensor("cast", (), output.dtype)
@@ -141,7 +147,7 @@ def cast(node: SourceNode, builder: Builder) -> None:
         compute(builder, IDENTITY, [unquantized(source, builder)])
 
 
-@rule("FAKE_QUANT")
+@rule("FAKE_QUANT", constraints=[REAL])
 def fake_quant(node: SourceNode, builder: Builder) -> None:
     low, high = np.float32(node.options["min"]), np.float32(node.options["max"])
     top = np.float32(2 ** min(node.options["num_bits"], 32) - 1)
@@ -171,7 +177,7 @@ def few_boundaries(node: SourceNode) -> bool:
     return 0 < len(node.options["boundaries"] or ()) <= 32
 
 
-@rule("BUCKETIZE", constraints=[few_boundaries])
+@rule("BUCKETIZE", constraints=[_NUMBERS, few_boundaries])
 def bucketize(node: SourceNode, builder: Builder) -> None:
     source, bounds = node.input(0), node.options["boundaries"]
     bucket: Formula = Number(len(bounds))

@@ -31,8 +31,7 @@ def broadcast_args(node: SourceNode, builder: Builder) -> None:
 @rule("RANGE", constraints=[known("the start, limit and step are", 0, 1, 2)])
 def arange(node: SourceNode, builder: Builder) -> None:
     start, limit, step = (node.input(position).values.reshape(()) for position in range(3))
-    with np.errstate(all="raise"):
-        (count,) = builder.resize(node.output, [np.ceil((limit - start) / step)]).shape
+    (count,) = builder.resize(node.output, [np.ceil((limit - start) / step)]).shape
     # LiteRT adds the step again and again, which rounds otherwise than multiplying does.
     terms = np.full(count, step, node.output.dtype)
     terms[:1] = start
