@@ -51,7 +51,11 @@ def models(corpus):
     for name, (peak, share) in MODELS.items():
         graph = optimize(import_model(read_model(corpus / "models" / f"{name}.tflite")))
         inputs = [np.random.default_rng(0).integers(0, 256, t.shape).astype(t.dtype) for t in graph.inputs]
-        settings = {"whole": None, "default": MemorySettings(), f"limit {share:.0%}": MemorySettings(limit=int(peak * share))}
+        settings = {
+            "whole": None,
+            "default": MemorySettings(),
+            f"limit {share:.0%}": MemorySettings(limit=int(peak * share)),
+        }
         plans = [plan_memory(graph, each) for each in settings.values()]
         opened = [open_graph(graph, plan=plan) for plan in plans]
         results = [[output.tobytes() for output in model.run(*inputs)] for model in opened]

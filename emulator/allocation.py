@@ -12,7 +12,7 @@ from edgesdk.emulator.skyline import Skyline
 Ints = NDArray[np.int64]
 # The search is bounded by work rather than by time, so that a plan is the same on every PC.
 _QUICK_STEPS = 8  # for each block
-_LONG_STEPS = 40_000
+_LONG_STEPS = 30_000
 _GOOD_ENOUGH = 1.01
 _SEARCH_BLOCKS = 1000
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from edgesdk.codegen.cpus import Cpu, host_cpu
 from edgesdk.emulator.allocation import load
+from edgesdk.emulator.chain import works_in_patches
 from edgesdk.emulator.layout import Layout, lay_out
 from edgesdk.emulator.ordering import candidate_orders
 from edgesdk.emulator.plan import Compute, Plan
@@ -25,8 +26,10 @@ if TYPE_CHECKING:
 _GOALS = [sixteenths / 16 for sixteenths in range(7, 16)]
 # The share of a model's time that stripes may add unasked. Staying in the caches gives about as much back.
 _FREE_TIME = 0.01
-# Kernels are slower with little scratch. Under a limit, this many bytes of it are worth this much time in stripes.
-_SCRATCH_WORTH = {128 << 10: 0.01, 64 << 10: 0.02, 32 << 10: 0.04, 16 << 10: 0.08, 8 << 10: 0.16}
+# Kernels are slower with little scratch. Room for it is worth a share of the time that falls as the room grows:
+# 20% for 8 KiB, and 10% for 16 KiB.
+_SCRATCH_ROOMS = [kib << 10 for kib in (128, 64, 48, 32, 24, 20, 16, 12, 8)]
+_SCRATCH_WORTH = 0.1 * (16 << 10)
 _LEAST_DEFAULT_SCRATCH = 16 << 10
 _TIGHTENINGS = 8
 _NAMED_LAYERS = 8
@@ -95,15 +98,22 @@ class _Planner:
         raise InputError(self.refusal(frugal))
 
     def first_guess(self) -> Striping | None:
-        if self.limit is None:
-            return self.free
-        available = self.limit - self.whole.state_bytes
-        for scratch, worth in _SCRATCH_WORTH.items():
-            if self.free.peak <= available - scratch:
+        if self.limit:
+            available = self.limit - self.whole.state_bytes
+            return self.leaving_room(available, least=0) or self.striper.cheapest(available)
+        # Winograd's kernels need scratch to be fast, and it should come out of the whole-tensor peak, not on top.
+        if any(map(works_in_patches, self.order)):
+            return self.leaving_room(self.whole_peak, _LEAST_DEFAULT_SCRATCH) or self.free
+        return self.free
+
+    def leaving_room(self, total: int, least: int) -> Striping | None:
+        """The striping that leaves as much of `total` for scratch as is worth its time, and at least `least`."""
+        for room in (room for room in _SCRATCH_ROOMS if room >= least):
+            if self.free.peak <= total - room:
                 return self.free
-            if found := self.striper.cheapest(available - scratch, worth):
+            if found := self.striper.cheapest(total - room, _SCRATCH_WORTH / room):
                 return found
-        return self.striper.cheapest(available)
+        return None
 
     def with_scratch(self, plan: Plan) -> Plan:
         """Without a limit, kernels may have what the plan saved, and always a little beside their weights."""

@@ -91,12 +91,16 @@ class Striper:
         self.inputs = set(graph.inputs)
         self.stripeable = [stripeable(node) for node in order]
         self.extra_work = np.cumsum([np.zeros_like(_HEIGHTS), *map(_extra_work, order)], axis=0)
+        fixed = (size for size, free in zip(during, self.stripeable, strict=True) if not free)
+        self.floor = max([before[0], before[-1], *fixed])
         self.total_work = 1 + sum(map(_work, order))
         self._options: dict[tuple[int, int], list[_Option]] = {}
         self._windows: dict[Tensor, NDArray[np.int64]] = {}
 
     def cheapest(self, budget: int, slowdown: float = math.inf) -> Striping | None:
         """The striping with the least extra work, if one fits `budget` and adds at most this share to the time."""
+        if budget < self.floor:
+            return None
         most_work = slowdown * self.total_work
         arrivals: dict[int, tuple[int, Chain | None, int]] = {}
         serial = itertools.count()
@@ -131,7 +135,7 @@ class Striper:
             peak = max(peak, size)
             if found:
                 chains[end] = found
-        return Striping(chains, peak) if peak <= budget else None
+        return Striping(chains, peak)
 
     def whole(self) -> Striping:
         return Striping({}, max([*self.during, self.before[0]]))
@@ -148,17 +152,21 @@ class Striper:
         return best
 
     def _options_from(self, begin: int, budget: int) -> Iterator[_Option]:
-        narrowest, too_large = math.inf, False
+        """Chains over layers that are too large whole. One goes on past a boundary only to end on a narrower one."""
+        start, needed = self.before[begin], False
+        # The narrowest boundary inside the chain, and the narrowest since its last layer that is too large.
+        narrowest = narrowest_lately = math.inf
         for end in range(begin + 1, min(begin + _LONGEST_CHAIN, len(self.order)) + 1):
-            if not self.stripeable[end - 1]:
+            if not self.stripeable[end - 1] or (narrowest <= start and not needed):
                 return
-            too_large |= self.during[end - 1] > budget
-            # A chain that passes a boundary narrower than both of its ends is no better than two that meet there.
-            if too_large and self.before[end] <= budget and narrowest > min(self.before[begin], self.before[end]):
+            if self.during[end - 1] > budget:
+                needed, narrowest_lately = True, math.inf
+            width = self.before[end]
+            if needed and width <= budget and width < narrowest_lately and min(start, width) < narrowest:
                 if (begin, end) not in self._options:
                     self._options[begin, end] = list(self._describe(begin, end))
                 yield from self._options[begin, end]
-            narrowest = min(narrowest, self.before[end])
+            narrowest, narrowest_lately = min(narrowest, width), min(narrowest_lately, width)
 
     def _describe(self, begin: int, end: int) -> Iterator[_Option]:
         nodes = self.order[begin:end]

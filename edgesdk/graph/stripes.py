@@ -14,7 +14,8 @@ Reach = Callable[[int, int], tuple[int, int]]
 
 def height(tensor: Tensor) -> int:
     """The rows of a [1, H, W, C] image. Any other tensor is a single row."""
-    return tensor.shape[1] if len(tensor.shape) == 4 and tensor.shape[0] == 1 and tensor.size else 1
+    shape = tensor.shape
+    return shape[1] if len(shape) == 4 and shape[0] == 1 and 0 not in shape else 1
 
 
 def row_bytes(tensor: Tensor) -> int:
@@ -51,6 +52,8 @@ def reach(node: Node, tensor: Tensor) -> Reach | None:
         return None
 
     def inside(begin: int, end: int) -> tuple[int, int]:
+        if 0 <= begin < end <= rows:
+            return begin, end
         begin = min(max(begin, 0), rows - 1)
         return begin, max(min(end, rows), begin + 1)
 

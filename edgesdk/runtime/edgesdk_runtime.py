@@ -374,7 +374,7 @@ class Interpreter:
             raise ValueError(f"the model was compiled for shape {shape}; set input_shapes and compile it again")
 
     def set_tensor(self, tensor_index: int, value: Any) -> None:
-        self._value(tensor_index)[...] = _fitting(value, self._tensors[tensor_index])
+        np.copyto(self._value(tensor_index), _fitting(value, self._tensors[tensor_index]))
 
     def get_tensor(self, tensor_index: int, subgraph_index: int = 0) -> Array:
         return self._value(tensor_index).copy()

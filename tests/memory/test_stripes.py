@@ -1,5 +1,7 @@
 """Stripes change where bytes lie, and never what they are."""
 
+import ctypes
+import mmap
 from dataclasses import replace
 
 import numpy as np
@@ -33,13 +35,26 @@ def traces(model, frames):
     return [model.trace(*frame) for frame in frames]
 
 
+def fenced(size, at_end):
+    """Memory that begins or ends where a wide fence does, so that a stray read crashes instead of passing."""
+    fence, inside = 64 << 20, -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * fence), np.uint8)
+    for start in (0, fence + inside):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(fence), 0)
+    return memory[fence + (inside - size) * at_end :][:size]
+
+
 @pytest.mark.parametrize("seed", [5, 11, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 4, 9))])
 def test_the_smallest_plan_gives_every_layer_the_same_bytes(seed):
     graph = random_network(seed)
     plan, frames = plan_memory(graph, arena_of(smallest_arena(graph))), frames_for(graph)
     assert plan.chains
     expected = traces(open_graph(graph), frames)
-    assert_same_traces(traces(open_graph(graph, plan=plan, checked=True), frames), expected)
+    checked = open_graph(graph, plan=plan, checked=True)
+    assert_same_traces(traces(checked, frames), expected)
+    for at_end in (False, True):
+        model = Model(checked.folder, spaces={"main": fenced(plan.spaces[0].size, at_end)})
+        assert_same_traces(traces(model, frames), expected)
 
 
 def test_a_limit_counts_scratch_and_its_refusal_names_a_limit_that_works():
@@ -94,7 +109,9 @@ def test_checked_mode_poisons_what_the_plan_calls_dead(pooled):
     # To a plan that says that the last layer has no input, that layer reads dead memory.
     last = graph.nodes[-1]
     blind = replace(last, inputs=[])
-    steps = [replace(step, node=blind) if isinstance(step, Compute) and step.node is last else step for step in plan.steps]
+    steps = [
+        replace(step, node=blind) if isinstance(step, Compute) and step.node is last else step for step in plan.steps
+    ]
     assert not np.array_equal(CheckedModel(folder, replace(plan, steps=tuple(steps))).run(*frame)[0], expected)
 
 

@@ -2,7 +2,9 @@ import pytest
 
 from edgesdk.codegen.cpus import host_cpu
 from edgesdk.codegen.program import build_program
+from edgesdk.codegen.toolchain import RUNTIME
 from edgesdk.emulator.memory import plan_memory
+from support.applications import APPLICATION, build_application
 from support.networks import accumulator
 
 
@@ -10,3 +12,9 @@ from support.networks import accumulator
 def program():
     graph = accumulator()
     return build_program(graph, plan_memory(graph), host_cpu())
+
+
+@pytest.fixture(scope="session")
+def application(program, tmp_path_factory):
+    output = tmp_path_factory.mktemp("c") / "application"
+    return build_application(APPLICATION, output, host_cpu().arch, RUNTIME, program / "libedgesdk.so")

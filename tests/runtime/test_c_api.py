@@ -26,12 +26,6 @@ def run(*command, status=0):
     return done.stderr if status else done.stdout
 
 
-@pytest.fixture(scope="module")
-def application(program, tmp_path_factory):
-    output = tmp_path_factory.mktemp("c") / "application"
-    return build_application(APPLICATION, output, host_cpu().arch, RUNTIME, program / "libedgesdk.so")
-
-
 @pytest.fixture
 def release(program, tmp_path):
     folder = shutil.copytree(program, tmp_path / "release")

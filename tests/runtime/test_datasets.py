@@ -18,7 +18,9 @@ from support.networks import accumulator
 @pytest.fixture
 def files(tmp_path):
     rng = np.random.default_rng(0)
-    arrays = {tmp_path / f"{k}.npy": rng.integers(-9, 9, (count, 6, 6, 4), np.int8) for k, count in enumerate((5, 1, 3))}
+    arrays = {
+        tmp_path / f"{k}.npy": rng.integers(-9, 9, (count, 6, 6, 4), np.int8) for k, count in enumerate((5, 1, 3))
+    }
     for path, array in arrays.items():
         np.save(path, array)
     return arrays
