@@ -19,7 +19,16 @@ from edgesdk.graph.tensor import Array, Shape
 ARRAY_SUFFIXES = {".npy", ".npz"}
 
 # What NumPy and zipfile raise for a damaged, encrypted or oddly compressed file.
-_DAMAGE = (OSError, ValueError, EOFError, RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, zlib.error)
+_DAMAGE = (
+    OSError,
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class StoredArray:
 
     def rows(self, shape: Shape, indices: Iterable[int]) -> Iterator[Array]:
         """The chosen pieces of the array, when it is cut along its first axis into pieces of `shape`."""
-        if self.dtype.kind not in "biuf":
+        if self.dtype.kind not in "biufc":
             raise InputError(f"{self.name} holds {self.dtype.name} values, not plain numbers")
         native = self.dtype.newbyteorder("=")
         size = math.prod(shape) * self.dtype.itemsize

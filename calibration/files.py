@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 # What file managers and archivers leave in a folder, besides names that start with a dot.
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+# Pictures with results drawn on them are never read back from a folder.
+ANNOTATED_SUFFIX = ".annotated.jpg"
 
 
 def find_files(paths: Iterable[str | Path]) -> list[Path]:
@@ -61,4 +63,4 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def _is_content(name: str) -> bool:
-    return name == ".." or not (name.startswith(".") or name.lower() in _CLUTTER)
+    return name == ".." or not (name.startswith(".") or name.lower() in _CLUTTER or name.endswith(ANNOTATED_SUFFIX))

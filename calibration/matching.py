@@ -57,7 +57,10 @@ def _choose(path: Path, arrays: list[StoredArray], unnamed: list[StoredArray], w
     if len(unnamed) == 1:
         return unnamed[0]
     # Among several arrays, a table such as one-hot labels is not taken for one grey picture.
-    fitting = [array for array in unnamed if _piece(array.shape, wanted) and not (wanted.pixels and len(array.shape) < 3)]
+    numeric = [
+        array for array in unnamed if array.dtype.kind in "biufc" and (len(array.shape) > 2 or not wanted.pixels)
+    ]
+    fitting = [array for array in numeric if _piece(array.shape, wanted)]
     if len(fitting) == 1:
         return fitting[0]
     listed = ", ".join(f"{array.key} {array.description}" for array in fitting or arrays)

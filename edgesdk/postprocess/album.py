@@ -5,11 +5,10 @@ from pathlib import Path
 
 from PIL import Image
 
+from edgesdk.calibration.files import ANNOTATED_SUFFIX
 from edgesdk.errors import InputError
 from edgesdk.files import replacing
 from edgesdk.graph.names import Names
-
-_SUFFIX = ".annotated.jpg"
 
 
 class Album:
@@ -20,10 +19,14 @@ class Album:
             raise InputError(f"{folder} is a file; annotated images need a folder")
         self._folder = folder
         inside = [path for path in map(Path.resolve, protect) if path.parent == folder.resolve()]
-        self._names = Names(path.name.removesuffix(_SUFFIX) for path in inside if path.name.endswith(_SUFFIX))
+        self._names = Names(
+            path.name.removesuffix(ANNOTATED_SUFFIX) for path in inside if path.name.endswith(ANNOTATED_SUFFIX)
+        )
 
     def save(self, picture: Image.Image, source: Path, row: int | None) -> Path:
-        path = self._folder / (self._names.new(source.stem if row is None else f"{source.stem}_{row}") + _SUFFIX)
+        path = self._folder / (
+            self._names.new(source.stem if row is None else f"{source.stem}_{row}") + ANNOTATED_SUFFIX
+        )
         with replacing(path) as file:
             picture.save(file, "JPEG", quality=92)
         return path

@@ -1,9 +1,10 @@
 """Reads class names from text files, as editors and spreadsheets save them."""
 
 import csv
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from edgesdk.errors import InputError
@@ -15,7 +16,10 @@ MAX_CLASSES = 10**6
 PLACEHOLDERS = ("???", "n/a")
 
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[,;:\t]\s*|\s+)(\S.*)")
-_HEADING = re.compile(r'"?(#|(class[ _]?)?(id|index|number|label))?"?\s*[,;\t].*', re.IGNORECASE)
+_NUMBER_HEADING = re.compile(r"((class|label)[ _]?)?(id|index|number)|#|label|class|")
+_NAME_HEADING = re.compile(r"((class|label|display)[ _]?)?name|label|class")
+# A table's headings may follow this many lines of titles.
+_TITLE_LINES = 10
 
 
 def read_text(path: Path) -> str:
@@ -33,12 +37,13 @@ def read_text(path: Path) -> str:
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
-    """One name a line, or a class's number and then its name on each line."""
-    lines = [line.strip().rstrip(",;\t ") for line in read_text(path).splitlines()]
+    """One name a line, a class's number and then its name on each line, or a table with headings for both."""
+    raw = read_text(path).replace("\xa0", " ").splitlines()
+    lines = [line.strip().rstrip(",;\t ") for line in raw]
     rows = {number: line for number, line in enumerate(lines, 1) if line and not re.fullmatch("sep=.?", line)}
     if not rows:
         raise InputError(f"{path} holds no labels")
-    if numbered := _numbered(list(rows.values())):
+    if numbered := _table(raw, path) or _numbered(list(rows.values())):
         return tuple(numbered.get(number, PLACEHOLDERS[0]) for number in range(max(numbered) + 1))
     if "" in lines[: max(rows)]:
         raise InputError(
@@ -47,18 +52,41 @@ def read_labels(path: Path) -> tuple[str, ...]:
     return tuple(map(_unquoted, rows.values()))
 
 
-def label_of(labels: Sequence[str], number: int) -> str | None:
-    return labels[number] if 0 <= number < len(labels) else None
+def _table(lines: list[str], path: Path) -> dict[int, str]:
+    """Names by number, if there are headings such as `index` and `name`."""
+    for start, delimiter in itertools.product(range(min(len(lines), _TITLE_LINES)), ",;\t"):
+        headings = [cell.strip('" ').lower() for cell in lines[start].rstrip(delimiter).split(delimiter)]
+        numbers = [column for column, heading in enumerate(headings) if _NUMBER_HEADING.fullmatch(heading)]
+        names = [column for column, heading in enumerate(headings) if _NAME_HEADING.fullmatch(heading)]
+        # Later columns win: a first one without a heading only counts rows, if another has the numbers.
+        pairs = [(number, name) for name in names[::-1] for number in numbers[::-1] if number != name]
+        if pairs:
+            return _columns(csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True), *pairs[0], path)
+    return {}
+
+
+def _columns(rows: Iterable[list[str]], numbers: int, names: int, path: Path) -> dict[int, str]:
+    table: dict[int, str] = {}
+    try:
+        for row in (row for row in rows if "".join(row).strip()):
+            number, name = float(row[numbers]), row[names].strip()
+            if not (number.is_integer() and 0 <= number < MAX_CLASSES) or number in table or not name:
+                raise ValueError(", ".join(row))
+            table[int(number)] = name
+    except (ValueError, IndexError, csv.Error) as error:
+        raise InputError(f"{path}: row {len(table) + 1} needs a class number of its own and a name ({error})") from None
+    if not table:
+        raise InputError(f"{path} holds no labels")
+    return table
 
 
 def _numbered(lines: list[str]) -> dict[int, str]:
     """Names by number, if every line has a number of its own and they start at 0 or 1: "20 km/h" is a name."""
-    body = lines[1:] if _HEADING.fullmatch(lines[0]) else lines
-    matches = [_NUMBERED.fullmatch(re.sub(r'^"(\d+)"', r"\1", line)) for line in body]
+    matches = [_NUMBERED.fullmatch(re.sub(r'^"(\d+)"', r"\1", line)) for line in lines]
     names = {int(match[1]): _unquoted(match[2]) for match in matches if match}
-    return names if names and len(names) == len(body) and min(names) <= 1 and max(names) < MAX_CLASSES else {}
+    return names if len(names) == len(lines) and min(names) <= 1 and max(names) < MAX_CLASSES else {}
 
 
 def _unquoted(cell: str) -> str:
     """A spreadsheet quotes a name that has a comma."""
-    return next(csv.reader([cell]))[0].strip() if re.fullmatch(r'"([^"]|""){0,1000}"', cell) else cell
+    return cell[1:-1].replace('""', '"').strip() if re.fullmatch(r'"([^"]|"")*"', cell) else cell

@@ -16,7 +16,6 @@ from edgesdk.postprocess import drawing
 from edgesdk.postprocess.album import Album
 from edgesdk.postprocess.boxes import BoxReader
 from edgesdk.postprocess.classes import ClassReader
-from edgesdk.postprocess.labels import label_of
 from edgesdk.postprocess.masks import OUTSIDE, MaskReader
 from edgesdk.text import printable
 
@@ -79,7 +78,8 @@ class Interpreter:
         return {key: entries, "picture": str(self._album.save(picture, sample.path, sample.row))}
 
     def _entry(self, number: int, **more: Any) -> Result:
-        return {"class": number, "label": label_of(self._labels, number + self._offset), **more}
+        place = number + self._offset
+        return {"class": number, "label": self._labels[place] if 0 <= place < len(self._labels) else None, **more}
 
     def _segments(self, mask: Array) -> list[Result]:
         numbers, counts = np.unique(mask[mask != OUTSIDE], return_counts=True)
