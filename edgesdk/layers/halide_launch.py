@@ -1,6 +1,7 @@
 """Lowers a layer that is written in Halide, and compiles it at once, so that any error can name the layer."""
 
 import contextlib
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +19,7 @@ from edgesdk.layers.binding import Binding
 from edgesdk.layers.pipelines import Job, custom, custom_elementwise
 from edgesdk.layers.sources import imports_version
 
+_SHORTEST_ROW = 64
 # The names in an object file of the C library's functions whose last bits differ from one machine to the next.
 _LIBM = re.compile(rb"(a?(?:sin|cos|tan)h?|atan2|exp|log|pow)f?\0")
 
@@ -25,7 +27,10 @@ _LIBM = re.compile(rb"(a?(?:sin|cos|tan)h?|atan2|exp|log|pow)f?\0")
 def cpu_launch(binding: Binding, context: Context) -> Launch:
     launch = whole_launch(binding, context)
     if len(binding.outputs) == 1 and not binding.implementation.elementwise:
-        shared = shared_launch(custom, launch.inputs, _view(binding, binding.outputs[0]), context, **launch.options)
+        output = _view(binding, binding.outputs[0])
+        # Not an axis that vectors run along: with bounds known only at run time, its edge checks would stay.
+        axes = [axis for axis in range(len(output.shape)) if math.prod(output.shape[axis + 1 :]) >= _SHORTEST_ROW]
+        shared = shared_launch(custom, launch.inputs, output, context, split_axes=axes, **launch.options)
         launch = shared if shared.split and _compiles(shared, context) else launch
     (built,) = compile_kernels([kernel_of(launch, context)[0]]).values()
     if context.exact and binding.op.tolerance is None and (call := _LIBM.search(built.path.read_bytes())):

@@ -75,7 +75,7 @@ def _shipped_files(binding: Binding) -> dict[str, bytes]:
 
 def _needed_by(function: Any, source: bytes, path: Path) -> bytes:
     """The function and the top-level statements that it depends on, each on its own line number if it can be."""
-    statements = ast.parse(source).body
+    statements = [part for statement in ast.parse(source).body for part in _one_name_each(statement)]
     line = function.__code__.co_firstlineno if Path(function.__code__.co_filename).name == path.name else 0
     for definition in statements:
         if isinstance(definition, ast.FunctionDef) and line in range(_first_line(definition), definition.lineno + 1):
@@ -97,6 +97,12 @@ def _needed_by(function: Any, source: bytes, path: Path) -> bytes:
     for statement in sorted(kept, key=_first_line):
         text += "\n" * (_first_line(statement) - 1 - text.count("\n")) + ast.unparse(statement) + "\n"
     return text.encode()
+
+
+def _one_name_each(statement: ast.stmt) -> list[ast.stmt]:
+    if isinstance(statement, ast.Import):
+        return [ast.copy_location(ast.Import([name]), statement) for name in statement.names]
+    return [statement]
 
 
 def _first_line(statement: ast.stmt) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import tempfile
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -27,11 +28,16 @@ def prepare(settings: dict[str, Any]) -> Callable[[list[Any], list[Any]], None]:
     function, raw = scope[settings["function"]], bytes.fromhex(settings["raw"])
     sources, targets = ([_Storage(**tensor) for tensor in settings[side]] for side in ("inputs", "outputs"))
 
-    def step(inputs: list[Any], outputs: list[Any], keep_alive: object = folder) -> None:
+    def step(inputs: list[Any], outputs: list[Any]) -> None:
         arrays = [storage.decode(array) for storage, array in zip(sources, inputs)]  # noqa: B905 - for Python 3.8
         seen = [storage.info(array, array) for storage, array in zip(sources, arrays)]  # noqa: B905
         made = [storage.info(array) for storage, array in zip(targets, outputs)]  # noqa: B905
-        returned = function(LayerNode.described(settings["description"], raw, seen, made), *arrays)
+        try:
+            returned = function(LayerNode.described(settings["description"], raw, seen, made), *arrays)
+        except Exception as error:
+            frame = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.startswith(folder.name)][-1]
+            place = f"{Path(frame.filename).name}, line {frame.lineno}"
+            raise RuntimeError(f"{settings['layer']} ({place}): {type(error).__name__}: {error}") from error
         results = returned if isinstance(returned, (tuple, list)) else [returned]
         if returned is None or len(results) != len(outputs):
             raise ValueError(f"{settings['layer']} must return {len(outputs)} array(s)")

@@ -17,8 +17,6 @@ class Operand(TensorInfo):
     """An input. `image[n, y, x, c]` beyond an edge gives the nearest element, unless it is `padded`."""
 
     port: Input = field(repr=False)
-    # How far each output variable reaches, by name.
-    extents: dict[str, int] = field(repr=False)
     border: float | None = None
 
     def padded(self, value: float = 0.0) -> "Operand":
@@ -32,10 +30,9 @@ class Operand(TensorInfo):
         positions, inside = [], hl.Expr(True)
         for part, extent in zip(parts, self.shape, strict=True):
             position = _position(part)
-            if not (isinstance(part, hl.Var) and self.extents.get(part.name(), extent + 1) <= extent):
-                inside &= (position >= 0) & (position < extent)
-                position = hl.clamp(position, 0, extent - 1)
-            positions.append(position)
+            # Halide drops these checks wherever it can prove them.
+            inside &= (position >= 0) & (position < extent)
+            positions.append(hl.clamp(position, 0, extent - 1))
         value = self.port.real(*reversed(positions))
         return value if self.border is None else hl.select(inside, value, self._border())
 

@@ -42,14 +42,11 @@ class Job:
 def custom(cpu: Cpu, *ports: Any, job: Job, extents: Shape | None = None) -> None:
     """`extents` is given if threads share the output."""
     sources, targets = ports[: len(job.node.inputs)], ports[len(job.node.inputs) :]
-    results, reaches = [], {}
+    results = []
     for number, (seen, port) in enumerate(zip(job.node.outputs, targets, strict=True)):
         index = tuple(hl.Var(f"output{number}_axis{axis}") for axis in range(len(seen.shape)))
-        reaches.update({var.name(): extent for var, extent in zip(index, seen.shape, strict=True)})
         results.append(Result(**vars(seen), port=port, index=index))
-    operands = [
-        Operand(**vars(seen), port=port, extents=reaches) for seen, port in zip(job.node.inputs, sources, strict=True)
-    ]
+    operands = [Operand(**vars(seen), port=port) for seen, port in zip(job.node.inputs, sources, strict=True)]
     node = HalideNode(tuple(operands), tuple(results), job.node.attributes, job.node.parts, job.node.raw)
 
     with blaming(f"layer {job.layer}"):

@@ -15,6 +15,7 @@ from edgesdk.codegen.targets import find_target
 from edgesdk.config import ConfigLike
 from edgesdk.config.importing import ImportKeys
 from edgesdk.config.layers import LayerEntry
+from edgesdk.deploy.tolerance import Tolerance
 from edgesdk.emulator.memory import plan_memory
 from edgesdk.emulator.plan import Plan
 from edgesdk.errors import CheckError, InputError
@@ -37,6 +38,7 @@ from edgesdk.layers.sandbox import run_apart
 from edgesdk.layers.specimens import alone, from_example, settled
 from edgesdk.layers.trial_storage import Edges, built_in_graph
 from edgesdk.project import find_config
+from edgesdk.text import counted
 
 Frames = Sequence[Sequence[Array]]
 Row = dict[str, Any]
@@ -209,10 +211,8 @@ def _difference(tensor: Tensor, ours: Array, theirs: Array, tolerance: float | N
     if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
         return "NaN or infinity", False
     error = np.abs(ours[finite].astype(np.float64) - theirs[finite]).max()
-    if ours.dtype.kind == "f":
-        return f"{error:.3g}", tolerance is not None and error <= tolerance * np.abs(theirs[finite]).max()
-    steps = max(1, tolerance * 128) if tolerance is not None and tensor.quantization else 0
-    return f"{error:.0f} step{'s' * int(error != 1)}", bool(error <= steps)
+    text = f"{error:.3g}" if ours.dtype.kind == "f" else counted(int(error), "step")
+    return text, tolerance is not None and bool(error <= Tolerance("", tolerance).allowed(tensor, theirs))
 
 
 def _is_proof(row: Row) -> bool:
