@@ -3,7 +3,6 @@
 Where a tensor or a layer's weights have one scale, that gives narrow channels their share of the steps.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +10,6 @@ import numpy as np
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.formula import IDENTITY, Clamp, Operand, apply
 from edgesdk.graph.names import Names
-from edgesdk.graph.ops.movement import Pad
 from edgesdk.graph.ops.windows import Conv, Pool
 from edgesdk.graph.tensor import Array
 
@@ -21,13 +19,13 @@ _MOST_GAIN = 64
 _BIAS_WEIGHT = 0.25
 
 
-def equalize(graph: Graph, *, among: Iterable[Node] | None = None, through_relu6: bool = True) -> Graph:
-    """`through_relu6` gives each channel its own upper bound, which a TFLite file cannot express."""
+def equalize(graph: Graph) -> Graph:
+    """It needs no data. A ReLU6 gets an upper bound for each channel."""
     consumers, results = graph.consumers(), set(graph.results())
-    movable = set(filter(_is_float_convolution, graph.nodes if among is None else among))
+    movable = set(filter(_is_float_convolution, graph.nodes))
     pairs = []
     for node in graph.nodes:
-        if node in movable and _scales_with_its_input(node, through_relu6):
+        if node in movable and _scales_with_its_input(node):
             tensor = node.output
             while tensor not in results and len(consumers[tensor]) == 1 and _passes_scales(consumers[tensor][0]):
                 tensor = consumers[tensor][0].output
@@ -58,21 +56,16 @@ def _is_float_convolution(node: Node) -> bool:
     return isinstance(node.op, Conv) and all(tensor.dtype.kind == "f" for tensor in (*node.inputs, node.output))
 
 
-def _scales_with_its_input(node: Node, through_relu6: bool) -> bool:
+def _scales_with_its_input(node: Node) -> bool:
     assert isinstance(node.op, Conv)
     match node.op.epilogue:
-        case Clamp(Operand(0), 0, high):
-            return through_relu6 or high == np.inf
+        case Clamp(Operand(0), 0, _):
+            return True
     return node.op.epilogue == IDENTITY
 
 
 def _passes_scales(node: Node) -> bool:
-    match node.op:
-        case Pool(low=low, high=high):
-            return low in (0, -np.inf) and high == np.inf
-        case Pad(widths=widths, value=value):
-            return widths[-1] == (0, 0) and value == 0
-    return False
+    return isinstance(node.op, Pool) and node.op.low in (0, -np.inf) and node.op.high == np.inf
 
 
 def _by_input(node: Node, weights: Array) -> Array:

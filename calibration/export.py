@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,24 @@ from threadpoolctl import threadpool_limits
 
 from edgesdk.calibration import report as reporting
 from edgesdk.calibration import scheme
+from edgesdk.calibration.balancing import Region, balance, find_regions
 from edgesdk.calibration.boundaries import is_float
 from edgesdk.calibration.datasets import Sample, Samples
 from edgesdk.calibration.efforts import effort_of
-from edgesdk.calibration.equalization import equalize
 from edgesdk.calibration.fidelity import Error, summed
+from edgesdk.calibration.int8_fitting import harm, mean_errors, searched_ranges
 from edgesdk.calibration.int8_model import Int8Model
 from edgesdk.calibration.interpreter import LiteRT
 from edgesdk.calibration.parts import output_parts
-from edgesdk.calibration.ranges import UNBOUNDED, choose_ranges
+from edgesdk.calibration.patches import Moments
+from edgesdk.calibration.quantizer import rebuilt
+from edgesdk.calibration.ranges import UNBOUNDED, Ranges, choose_ranges, covering
 from edgesdk.calibration.recipe import NO_DATA
 from edgesdk.calibration.running import Network, over_samples
 from edgesdk.calibration.screening import split_samples
 from edgesdk.calibration.statistics import measure
-from edgesdk.calibration.weights import quantize_weights
+from edgesdk.calibration.weights import FixedWeights, quantize_weights, shifted_bias
+from edgesdk.config.quantization import QuantizationSettings
 from edgesdk.config.settings import Config
 from edgesdk.emulator.throughput import in_order
 from edgesdk.errors import InputError
@@ -33,12 +37,22 @@ from edgesdk.graph.tensor import Array
 from edgesdk.importer import import_model, resolve
 from edgesdk.importer.source import Signature, SourceModel, SourceNode, Subgraph
 from edgesdk.importer.writer import write_model
-from edgesdk.text import shortened
 
 log = logging.getLogger(__name__)
-# Parts of an output whose ranges differ by more than this would lose too much to one scale.
-_MIXED_RANGES = 4
-_STRUCTURAL = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "CONCATENATION", "PACK"})
+# A region is worth more operators if its rounding causes this much noise at the outputs, over their signal.
+_HARMFUL = 0.01
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """Of a file's float graph, by the file's own tensors and nodes."""
+
+    reference: Network
+    reach: dict[Tensor, Array]
+    ranges: Ranges
+    free: list[Tensor]
+    layers: dict[SourceNode, Node]
+    moments: dict[Node, Moments]
 
 
 def export_int8(
@@ -78,59 +92,105 @@ def _float_model(source: SourceModel, graph: Graph, settings: Config) -> SourceM
 def _calibrated(
     model: SourceModel, samples: Samples, settings: Config, float_io: bool
 ) -> tuple[SourceModel, dict[str, Any]]:
-    main, effort, notes = model.main, effort_of(settings.quantization), list[str]()
-    options = settings.quantization.model_copy(
-        update={"range_method": settings.quantization.range_method or "least_error"}
-    )
-    if ignored := {"bits", "rules"} & options.model_fields_set if options.rules or options.bits in (16, 32) else None:
-        notes.append(f"an export is int8 throughout, whatever `quantization.{min(ignored)}` says")
-    graph = replace(import_model(model), exact=False)
-    split = split_samples(graph, samples, settings.calibration.frames, notes)
+    main, options, notes = model.main, settings.quantization, list[str]()
+    if options.rules or options.bits in (16, 32) or settings.calibration.ranges:
+        notes.append("an export is int8 throughout: `bits`, `rules` and `calibration.ranges` are for bundles")
+    split = split_samples(import_model(model), samples, settings.calibration.frames, notes)
     if options.equalize:
-        graph = equalize(graph, among=_convolutions(graph, main).values(), through_relu6=False)
-    layers, reference = _convolutions(graph, main), Network(graph)
-
-    twins = {t: reference.tensors[t.name] for t in main.tensors() if is_float(t) and t.name in reference.tensors}
-    twins = {tensor: twin for tensor, twin in twins.items() if tensor.size and tensor not in main.variables}
-    statistics = measure(reference, split.fitted, list(twins.values()), list(layers.values()), effort.patches)
-    felt = scheme.felt_reach(main)
-    reach = {
-        twin: np.minimum(statistics.reach[twin], felt[tensor][:, None, None])
-        if tensor in felt
-        else statistics.reach[twin]
-        for tensor, twin in twins.items()
-    }
-    chosen = choose_ranges(reference, split.fitted.spread(effort.frames), reach, (), options)
-    ranges = {tensor: chosen[twin] for tensor, twin in twins.items() if chosen[twin].max() < UNBOUNDED}
-    quantized = _int8_nodes(main, ranges, notes)
+        _balance(model, split.fitted, options)
+    measured = _measure(model, split.fitted, options, with_weights=True)
+    reference, ranges = measured.reference, measured.ranges
+    if options.range_method in (None, "least_error"):
+        ranges |= searched_ranges(
+            reference, split.fitted, ranges, measured.free, options.scales, effort_of(options).probing / 2
+        )
+    quantized = scheme.int8_nodes(main, ranges, notes)
     scales = scheme.assign_scales(main, quantized, ranges, options.scales)
+    stored = {tensor.name: replace(tensor, dtype=scheme.INT8, quantization=scales[tensor]) for tensor in scales}
+    layers = {node: layer for node, layer in measured.layers.items() if node in quantized}
+    parameters = _parameters(reference, split.fitted, layers, stored, measured.moments, options)
+    int8 = Int8Model(main, quantized, scales, parameters, float_io)
 
-    def parameters(node: SourceNode) -> list[Tensor]:
-        layer, rules = layers[node], effort.weight_rules(options)
-        image = replace(layer.inputs[0], dtype=scheme.INT8, quantization=scales[node.input(0)])
-        # The tools of NPUs take only one scale for a fully connected layer.
-        rules = replace(rules, per_channel=rules.per_channel and node.op != "FULLY_CONNECTED")
-        fixed = quantize_weights(layer, image, 8, True, statistics.moments[layer], rules)
-        return [fixed.weights, fixed.bias]
-
-    weighted = [node for node in layers if node in quantized]
-    int8 = Int8Model(
-        main, quantized, scales, dict(zip(weighted, in_order(parameters, weighted), strict=True)), float_io
-    )
-    parts = output_parts(graph)
-    judged = [int8.stored(tensor) for tensor in twins if tensor.name in {part.tensor for part in parts}]
-    errors = _errors(
-        reference,
-        replace(model, subgraphs=[replace(int8.subgraph, outputs=judged), *model.subgraphs[1:]], signatures={}),
-        int8.names,
-        split.judged,
-    )
-    return replace(model, subgraphs=[int8.subgraph, *model.subgraphs[1:]]), {
+    parts = output_parts(reference.graph)
+    judged = {
+        tensor.name: int8.stored(tensor) for tensor in measured.reach if tensor.name in {part.tensor for part in parts}
+    }
+    others = model.subgraphs[1:]
+    with_parts = SourceModel([replace(int8.subgraph, outputs=list(judged.values())), *others])
+    return replace(model, subgraphs=[int8.subgraph, *others]), {
         "samples": {"fitted": len(split.fitted), "held_out": len(split.held_out)},
-        "outputs": reporting.output_rows(parts, errors),
+        "outputs": reporting.output_rows(parts, _errors(reference, with_parts, list(judged), split.judged)),
         "float_nodes": [node.name for node in main.nodes if node not in quantized and any(map(is_float, node.outputs))],
         "notes": notes,
     }
+
+
+def _measure(model: SourceModel, samples: Samples, options: QuantizationSettings, *, with_weights: bool) -> _Measured:
+    main, effort = model.main, effort_of(options)
+    reference = Network(replace(import_model(model), exact=False))
+    twins = {
+        reference.tensors[tensor.name]: tensor
+        for tensor in main.tensors()
+        if is_float(tensor) and tensor.size and tensor.name in reference.tensors and tensor not in main.variables
+    }
+    layers = _convolutions(reference.graph, main) if with_weights else {}
+    statistics = measure(reference, samples, list(twins), list(layers.values()), effort.patches)
+    felt = scheme.felt_reach(main)
+    reach = {twin: np.minimum(statistics.reach[twin], felt[tensor][:, None, None]) for twin, tensor in twins.items()}
+    method = options.model_copy(update={"range_method": options.range_method or "least_error"} if with_weights else {})
+    chosen = choose_ranges(reference, samples.spread(effort.frames), reach, (), method)
+    ranges = {twins[twin]: limits for twin, limits in chosen.items() if limits.max() < UNBOUNDED}
+    free = [tensor for tensor in scheme.freely_scaled(main) if tensor in ranges]
+    return _Measured(reference, {twins[twin]: reach[twin] for twin in twins}, ranges, free, layers, statistics.moments)
+
+
+def _balance(model: SourceModel, samples: Samples, options: QuantizationSettings) -> None:
+    """Equalizes every region that takes no more operators, and those others that do much of the harm."""
+    regions = list(find_regions(model.main))
+    if not regions:
+        return
+    measured = _measure(model, samples, options, with_weights=False)
+    regions = [region for region in regions if measured.ranges.keys() >= set(region.tensors)]
+    if any(region.gates for region in regions):
+        work = effort_of(options).probing / 4
+        harms = harm(measured.reference, samples, measured.ranges, measured.free, options.scales, work)
+        shares = [sum(harms.get(tensor, 0) for tensor in region.tensors) for region in regions]
+        regions = [each for each, share in zip(regions, shares, strict=True) if not each.gates or share > _HARMFUL]
+
+    def widths(region: Region) -> Array:
+        sides = [covering(measured.reach[tensor], per_channel=True).max(axis=0) for tensor in region.tensors]
+        return np.asarray(np.max([side / max(side.max(), 1e-30) for side in sides], axis=0))
+
+    balance(model.main, regions, widths)
+
+
+def _parameters(
+    reference: Network,
+    samples: Samples,
+    layers: Mapping[SourceNode, Node],
+    stored: Mapping[str, Tensor],
+    moments: Mapping[Node, Moments],
+    options: QuantizationSettings,
+) -> dict[SourceNode, list[Tensor]]:
+    effort = effort_of(options)
+
+    def quantized(node: SourceNode) -> FixedWeights:
+        layer, rules = layers[node], effort.weight_rules(options)
+        image = replace(stored[node.input(0).name], shape=layer.inputs[0].shape)
+        # The tools of NPUs take only one scale for a fully connected layer.
+        rules = replace(rules, per_channel=rules.per_channel and node.op != "FULLY_CONNECTED")
+        return quantize_weights(layer, image, 8, True, moments[layer], rules)
+
+    fixed = dict(zip(layers, in_order(quantized, layers), strict=True))
+    # After an activation, a shift is not one that a bias can make.
+    linear = [node for node in layers if node.options["fused_activation_function"] == "NONE"]
+    if effort.bias_iterations > 1 and linear:
+        rounded = Network(rebuilt(reference.graph, {layers[node]: fixed[node].as_float() for node in layers}))
+        names = {node.output.name for node in linear}
+        errors = mean_errors(reference, rounded, stored, names, samples.spread(effort.frames))
+        for node in linear:
+            fixed[node] = replace(fixed[node], bias=shifted_bias(fixed[node].bias, -errors[node.output.name]))
+    return {node: [each.weights, each.bias] for node, each in fixed.items()}
 
 
 def _convolutions(graph: Graph, main: Subgraph) -> dict[SourceNode, Node]:
@@ -139,55 +199,20 @@ def _convolutions(graph: Graph, main: Subgraph) -> dict[SourceNode, Node]:
     return {sources[n.sources[0]]: n for n in graph.nodes if isinstance(n.op, Conv) and n.sources[0] in sources}
 
 
-def _int8_nodes(main: Subgraph, ranges: Mapping[Tensor, Array], notes: list[str]) -> set[SourceNode]:
-    users = scheme.readers(main)
-    # The nodes that only arrange the outputs.
-    tail: set[SourceNode] = set()
-    for node in reversed(main.nodes):
-        if node.op in _STRUCTURAL and tail.issuperset(users[node.output]):
-            tail.add(node)
-    quantized: set[SourceNode] = set()
-    mixed: set[Tensor] = set()
-    unsupported = []
-    for node in main.nodes:
-        variables = list(filter(is_float, (*node.present_inputs, *node.outputs)))
-        if node.op not in scheme.INT8_OPERATORS or not ranges.keys() >= set(variables) or not _has_int8_form(node):
-            unsupported += [node.op] if variables else []
-            continue
-        spans = [ranges[tensor].sum() for tensor in filter(is_float, node.present_inputs)]
-        if node in tail and spans and (max(spans) > _MIXED_RANGES * min(spans) or mixed.intersection(node.inputs)):
-            mixed.add(node.output)
-        elif variables:
-            quantized.add(node)
-    notes += [
-        f"the output {shortened(t.name)} joins parts of unlike ranges, so it is float"
-        for t in main.outputs
-        if t in mixed
-    ]
-    if unsupported:
-        notes.append(f"these operators stay in float: {', '.join(sorted(set(unsupported)))}")
-    return quantized
-
-
-def _has_int8_form(node: SourceNode) -> bool:
-    constants = [tensor for tensor in node.present_inputs if tensor.is_constant and tensor.dtype.kind == "f"]
-    if node.op in scheme.WEIGHTED:
-        return [tensor for tensor in node.present_inputs if not tensor.is_constant] == [scheme.data_input(node)]
-    return node.op == "PADV2" or all(np.abs(tensor.values).max(initial=0) < UNBOUNDED for tensor in constants)
-
-
-def _errors(reference: Network, model: SourceModel, names: Mapping[Tensor, str], samples: Samples) -> dict[str, Error]:
-    """Of the model's outputs when LiteRT runs it, by the names of the float tensors that they stand for."""
+def _errors(reference: Network, model: SourceModel, names: list[str], samples: Samples) -> dict[str, Error]:
+    """Of the model's outputs when LiteRT runs it. They stand for the float tensors with these names."""
     main = model.main
+    if not names:
+        return {}
     interpreter = LiteRT(write_model(model), main.inputs, stateful=bool(reference.graph.states))
 
     def compare(_: int, sample: Sample) -> dict[str, Error]:
-        expected = reference.trace(sample, set(names.values()) & {names[tensor] for tensor in main.outputs})
+        expected = reference.trace(sample, names)
         inputs = [
             tensor.quantization.quantize(array, tensor.dtype) if tensor.quantization else array
             for tensor, array in zip(main.inputs, sample.inputs, strict=True)
         ]
-        results = zip(main.outputs, interpreter.run(replace(sample, inputs=inputs)), strict=True)
-        return {names[t]: Error.between(expected[names[t]], t.real(array).reshape(t.shape)) for t, array in results}
+        results = zip(names, main.outputs, interpreter.run(replace(sample, inputs=inputs)), strict=True)
+        return {name: Error.between(expected[name], tensor.real(array)) for name, tensor, array in results}
 
-    return summed(over_samples(compare, samples, "Measuring error")) if main.outputs else {}
+    return summed(over_samples(compare, samples, "Measuring error"))

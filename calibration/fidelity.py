@@ -64,20 +64,26 @@ def summed(each: Iterable[Mapping[str, Error]]) -> dict[str, Error]:
     return total
 
 
+def compare_tensors(
+    reference: Network, network: Network, sample: Sample, names: Collection[str], compare: Callable[[Array, Array], _T]
+) -> dict[str, _T]:
+    """`compare(exact, actual)` for each named tensor, when both networks run on their own."""
+    trace, results = network.trace(sample, names), {}
+
+    def visit(tensor: Tensor, array: Array) -> None:
+        results[tensor.name] = compare(tensor.real(array), network.tensors[tensor.name].real(trace[tensor.name]))
+
+    reference.observe(sample, visit, trace.keys())
+    return results
+
+
 def accumulated_errors(
     reference: Network, network: Network, samples: Samples, names: Collection[str]
 ) -> dict[str, Error]:
     """The error that has built up in each named tensor."""
 
     def measure(_: int, sample: Sample) -> dict[str, Error]:
-        trace, errors = network.trace(sample, names), {}
-
-        def visit(tensor: Tensor, array: Array) -> None:
-            actual = network.tensors[tensor.name].real(trace[tensor.name])
-            errors[tensor.name] = Error.between(tensor.real(array), actual)
-
-        reference.observe(sample, visit, trace.keys())
-        return errors
+        return compare_tensors(reference, network, sample, names, Error.between)
 
     return summed(over_samples(measure, samples, "Measuring error"))
 

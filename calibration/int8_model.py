@@ -37,8 +37,6 @@ class Int8Model:
         inputs = list(map(self.stored, source.inputs))
         outputs = [self._read(tensor, None) if float_io else self.stored(tensor) for tensor in source.outputs]
         self.subgraph = replace(source, inputs=inputs, outputs=outputs, nodes=self._nodes)
-        # The name of the source tensor behind each of the result's.
-        self.names = {form: tensor.name for tensor, forms in self._forms.items() for form in forms}
         names = Names()
         for tensor in dict.fromkeys([*inputs, *outputs, *self.subgraph.tensors()]):
             tensor.name = names.new(tensor.name)

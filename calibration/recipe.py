@@ -143,7 +143,7 @@ def _from_samples(
     trial = _try(selector.within_budget(precision, options.latency_budget), quantizer, reference, split)
     if options.bits == "auto" and trial.worst < options.goal_sqnr:
         trial = _spend_more(trial, selector, quantizer, reference, split, options, notes)
-    network = _corrected(trial.network, reference, split, effort)
+    network = _corrected(trial.network, reference, layout, split, effort)
     errors = trial.errors if network is trial.network else _output_errors(reference, network, split)
     return network.graph, {
         "samples": {"fitted": len(split.fitted), "held_out": len(split.held_out)},
@@ -207,8 +207,8 @@ def _spend_more(
     return chosen
 
 
-def _corrected(network: Network, reference: Network, split: Split, effort: Effort) -> Network:
-    layers = {node.name for node in reference.graph.nodes if isinstance(node.op, Conv) and is_float(node.output)}
+def _corrected(network: Network, reference: Network, layout: Layout, split: Split, effort: Effort) -> Network:
+    layers = [node for node in layout.convolutions() if is_float(node.inputs[0])]
     rounds = max(effort.bias_iterations - 1, 0)
     return correct_biases(reference, network, layers, split.fitted.spread(effort.frames), rounds)
 

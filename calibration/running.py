@@ -24,7 +24,12 @@ class Network:
     def __init__(self, graph: Graph, program: Path | None = None) -> None:
         self.graph = graph
         self.tensors = {tensor.name: tensor for tensor in graph.tensors()}
-        self._instances = Instances(functools.partial(Model, program or open_graph(graph).folder))
+        self._program = program or open_graph(graph).folder
+        self._instances = Instances(functools.partial(Model, self._program))
+
+    def twin(self) -> "Network":
+        """The same program with state of its own."""
+        return Network(self.graph, self._program)
 
     def run(self, sample: Sample) -> list[Array]:
         return self._instances.ready_for(sample).run(*sample.inputs)

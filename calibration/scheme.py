@@ -6,10 +6,11 @@ from collections.abc import Mapping
 import numpy as np
 
 from edgesdk.calibration.boundaries import is_float
-from edgesdk.calibration.ranges import scale_for
+from edgesdk.calibration.ranges import UNBOUNDED, scale_for
 from edgesdk.graph import Quantization, Tensor
 from edgesdk.graph.tensor import Array
 from edgesdk.importer.source import SourceNode, Subgraph
+from edgesdk.text import shortened
 
 INT8 = np.dtype(np.int8)
 # Their outputs are stored as their input is.
@@ -48,6 +49,9 @@ _FELT = {
     "TANH": (3.5, 3.5),
 }
 _FELT_BY_SWISH = (7, np.inf)
+# Parts of an output whose ranges differ by more than this would lose too much to one scale.
+_MIXED_RANGES = 4
+_STRUCTURAL = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "CONCATENATION", "PACK"})
 
 
 def int8_version(node: SourceNode) -> int:
@@ -67,7 +71,7 @@ def readers(subgraph: Subgraph) -> defaultdict[Tensor, list[SourceNode]]:
 
 
 def felt_reach(subgraph: Subgraph) -> dict[Tensor, Array]:
-    """For tensors that only saturating functions read: the range [2] outside which their values make no difference."""
+    """How far below and above zero each tensor's values make a difference to what reads them."""
     users, felt = readers(subgraph), {}
     for tensor in filter(is_float, subgraph.tensors()):
         gates = {node.output for node in users[tensor] if node.op == "LOGISTIC"}
@@ -77,9 +81,52 @@ def felt_reach(subgraph: Subgraph) -> dict[Tensor, Array]:
             else _FELT.get(node.op, (np.inf,) * 2)
             for node in users[tensor]
         ]
-        if bounds and tensor not in subgraph.outputs:
-            felt[tensor] = np.max(bounds, axis=0).astype(np.float32)
+        whole = tensor in subgraph.outputs or not bounds
+        felt[tensor] = np.max([(np.inf, np.inf)] if whole else bounds, axis=0).astype(np.float32)
     return felt
+
+
+def freely_scaled(subgraph: Subgraph) -> list[Tensor]:
+    """The tensors whose scale no operator dictates."""
+    nodes = [node for node in subgraph.nodes if node.op not in KEEPS_SCALE and node.op not in _FIXED]
+    return [*subgraph.inputs, *(tensor for node in nodes for tensor in node.outputs)]
+
+
+def int8_nodes(main: Subgraph, ranges: Mapping[Tensor, Array], notes: list[str]) -> set[SourceNode]:
+    users = readers(main)
+    # The nodes that only arrange the outputs.
+    tail: set[SourceNode] = set()
+    for node in reversed(main.nodes):
+        if node.op in _STRUCTURAL and tail.issuperset(users[node.output]):
+            tail.add(node)
+    quantized: set[SourceNode] = set()
+    mixed: set[Tensor] = set()
+    unsupported = []
+    for node in main.nodes:
+        variables = list(filter(is_float, (*node.present_inputs, *node.outputs)))
+        if node.op not in INT8_OPERATORS or not ranges.keys() >= set(variables) or not _has_int8_form(node):
+            unsupported += [node.op] if variables else []
+            continue
+        spans = [ranges[tensor].sum() for tensor in filter(is_float, node.present_inputs)]
+        if node in tail and spans and (max(spans) > _MIXED_RANGES * min(spans) or mixed.intersection(node.inputs)):
+            mixed.add(node.output)
+        elif variables:
+            quantized.add(node)
+    notes += [
+        f"the output {shortened(t.name)} joins parts of unlike ranges, so it is float"
+        for t in main.outputs
+        if t in mixed
+    ]
+    if unsupported:
+        notes.append(f"these operators stay in float: {', '.join(sorted(set(unsupported)))}")
+    return quantized
+
+
+def _has_int8_form(node: SourceNode) -> bool:
+    constants = [tensor for tensor in node.present_inputs if tensor.is_constant and tensor.dtype.kind == "f"]
+    if node.op in WEIGHTED:
+        return [tensor for tensor in node.present_inputs if not tensor.is_constant] == [data_input(node)]
+    return node.op == "PADV2" or all(np.abs(tensor.values).max(initial=0) < UNBOUNDED for tensor in constants)
 
 
 def assign_scales(

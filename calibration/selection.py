@@ -14,9 +14,9 @@ from edgesdk.graph import Node, Tensor
 
 # Some cores multiply 16 bits as fast as 8, so memory has a price too: doubling all the weights, or all the
 # activations, counts as this share of the time.
-_MEMORY_PRICE = 0.15
+_MEMORY_PRICE = 0.25
 # More bits pay if they remove this much noise, as a share of the outputs' signal, for each doubling of the time.
-_WORTHWHILE = 0.004
+_WORTHWHILE = 0.006
 
 
 @dataclass(frozen=True)

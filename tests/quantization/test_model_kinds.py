@@ -1,0 +1,87 @@
+"""Calibration of graphs that are not a plain chain of convolutions."""
+
+import numpy as np
+import pytest
+
+import edgesdk
+from edgesdk.graph.ops.windows import Conv
+from support.calibrating import calibrated, layers_of, settings_for, uneven, unseen_outputs, unseen_sqnr
+from support.tflite import Net
+
+
+def stem(net):
+    x = net.conv(net.input((1, 8, 8, 3), name="image"), 8, activation="RELU", name="stem")
+    uneven(net, x, 10)
+    return x
+
+
+def test_channel_scales_follow_splits_shuffles_and_joins(tmp_path):
+    net = Net()
+    left, right = net.op("SPLIT", 3, stem(net), num_splits=2, outputs=2)
+    joined = net.op("CONCATENATION", net.conv(right, 4, size=1), left, axis=3, name="joined")
+    pairs = net.op("TRANSPOSE", net.op("RESHAPE", joined, [1, 64, 2, 4]), [0, 1, 3, 2])
+    net.conv(net.op("RESHAPE", pairs, [1, 8, 8, 8], name="shuffled"), 4, size=1)
+    bundle = calibrated(tmp_path, net, bits=8)
+    assert unseen_sqnr(net, bundle) > 35
+    assert {tensor.name: tensor for tensor in bundle.graph().tensors()}["stem"].quantization.per_channel
+
+
+def test_a_squeeze_and_excite_block_keeps_its_hidden_vector_in_float(tmp_path):
+    net = Net()
+    x = stem(net)
+    pooled = net.op("MEAN", x, [1, 2], keep_dims=True, name="pooled")
+    hidden = net.conv(pooled, 2, size=1, activation="RELU", name="hidden")
+    net.conv(net.op("MUL", x, net.op("LOGISTIC", net.conv(hidden, 8, size=1))), 4, size=1)
+    bundle = calibrated(tmp_path, net)
+    assert [layers_of(bundle)[name]["activation_bits"] for name in ("pooled", "hidden")] == [16, 32]
+    assert unseen_sqnr(net, bundle) > 33
+
+
+@pytest.mark.parametrize("masked", [-1e9, -np.inf])
+def test_attention_survives_its_mask(tmp_path, masked):
+    net = Net()
+    tokens = net.input((1, 6, 16))
+    query, key, value = (net.dense(tokens, 16, keep_num_dims=True) for _ in range(3))
+    mask = np.triu(np.full((6, 6), masked, np.float32), 1)
+    weights = net.op("SOFTMAX", net.op("ADD", net.op("BATCH_MATMUL", query, key, adj_y=True), mask), beta=1.0)
+    net.dense(net.op("BATCH_MATMUL", weights, value), 16, keep_num_dims=True)
+    assert unseen_sqnr(net, calibrated(tmp_path, net)) > 30
+
+
+def test_an_index_output_is_judged_by_the_scores_behind_it(tmp_path):
+    net = Net()
+    net.op("ARG_MAX", net.conv(stem(net), 4, size=1, name="scores"), 3)
+    bundle = calibrated(tmp_path, net)
+    assert [row["part"] for row in bundle.summary["quantization"]["outputs"]] == ["scores"]
+    assert np.mean(np.equal(*unseen_outputs(net, bundle.load().run))) > 0.97
+
+
+def test_a_layer_in_litert_keeps_its_float_tensors(tmp_path):
+    net = Net()
+    net.conv(net.conv(stem(net), 8, size=1, name="denied"), 4, size=1)
+    bundle = edgesdk.compile(settings_for(tmp_path, net) | {"fallback": {"deny_names": ["denied"]}})
+    assert [node["placement"] for node in bundle.summary["nodes"]] == ["native", "fallback", "native"]
+    assert unseen_sqnr(net, bundle) > 33
+
+
+def test_a_float_island_is_calibrated_only_with_data(tmp_path):
+    net = Net()
+    x = net.conv(net.convert(net.input((1, 8, 8, 3)), "int8"), 8, activation="RELU")
+    net.conv(net.conv(net.convert(x, "float32"), 8, size=1), 4, size=1)
+
+    def weight_types(bundle):
+        return [node.inputs[1].dtype.kind for node in bundle.graph().nodes if isinstance(node.op, Conv)]
+
+    assert weight_types(edgesdk.compile(settings_for(tmp_path, net) | {"calibration": {}})) == ["i", "f", "f"]
+    bundle = calibrated(tmp_path, net)
+    assert weight_types(bundle) == ["i", "i", "i"] and unseen_sqnr(net, bundle) > 33
+
+
+def test_dead_channels_shared_weights_and_a_huge_bias(tmp_path):
+    net = Net()
+    x = net.conv(stem(net), 8, size=1, activation="RELU")
+    weights, bias = net.nodes[-1].inputs[1:]
+    weights.data[:3] *= np.float32([0, 1e-20, 1]).reshape(3, 1, 1, 1)
+    bias.data[:3] = 0, 1, -1e4
+    net.op("CONV_2D", x, weights, bias, **net.nodes[-1].options)
+    assert unseen_sqnr(net, calibrated(tmp_path, net, bits=8)) > 35
