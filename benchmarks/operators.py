@@ -160,7 +160,7 @@ def measure(build, kind: str, shape: tuple[int, ...], cpu: Cpu) -> list[float]:
     built = build(net, shape)
     source = built if isinstance(built, SourceModel) else net.model(built)
     graph = optimize(import_model(source))
-    graph.exact = kind != "float32"
+    graph.exact = any(tensor.quantization for tensor in graph.tensors())  # else as with `bits: 32`
     ours, theirs = open_graph(graph, cpu=cpu), LiteRT(source, "AUTO")
     for model in (ours, theirs):
         model.run(*net.samples())

@@ -30,8 +30,8 @@ from edgesdk.kernels.storage import fits, largest, store, stored_value
 _DECODED_UP_TO = 4096
 # Rough counts of vector instructions: for the long functions, and for decoding and encoding.
 _INSTRUCTIONS = {
-    **dict.fromkeys(["div", "sqrt", "rsqrt", "floor", "ceil", "round", "hard_swish"], 6),
-    **dict.fromkeys(["logistic", "tanh", "elu", "sin", "cos"], 20),
+    **dict.fromkeys(["div", "sqrt", "floor", "ceil", "round", "hard_swish"], 6),
+    **dict.fromkeys(["logistic", "tanh", "elu", "rsqrt", "sin", "cos"], 20),
     **dict.fromkeys(["exp", "log", "gelu", "gelu_tanh", "pow", "atan2", "floor_div", "floor_mod"], 30),
 }
 _CONVERTING = 9
@@ -51,9 +51,8 @@ def map_formula(
     output, operands = result.tensor, [operand_of(tensor) for tensor in operands]
     if output.quantization:
         formula = without_idle_bounds(formula, output.quantization, output.dtype)
-    define, on_stored = _elementwise, _on_stored_values(formula, operands, output)
-    if not on_stored and _is_cheaper_from_table(formula, operands, output, context.cpu):
-        define = _from_table
+    on_stored = _on_stored_values(formula, operands, output)
+    raw = on_stored is not None
     shape, (*strides, result_strides, _) = merge_axes(
         result.shape,
         *(strides_in(tensor.shape, result.shape) for tensor in operands),
@@ -61,10 +60,10 @@ def map_formula(
         channel_strides([*operands, output], result.shape),
     )
     if per_channel(output) and result.shape[-1] == 1:
+        # One channel of a wider output keeps its axis, which picks its scale.
         shape, result_strides, *strides = ((*axes, 1) for axes in (shape, result_strides, *strides))
-    raw = on_stored is not None
     return shared_launch(
-        define,
+        _from_table if not raw and _is_cheaper_from_table(formula, operands, output, context.cpu) else _elementwise,
         [View(tensor, shape, steps, raw=raw) for tensor, steps in zip(operands, strides, strict=True)],
         View(output, shape, result_strides, result.offset, raw=raw),
         context,
@@ -111,9 +110,8 @@ def _is_pick(formula: Formula, operands: Sequence[Tensor], output: Tensor) -> bo
 
 def _is_cheaper_from_table(formula: Formula, operands: Sequence[Tensor], output: Tensor, cpu: Cpu) -> bool:
     """Whether looking up each result of an 8-bit operand, one at a time, beats computing a vector of them."""
-    if [tensor.dtype.name for tensor in operands] not in (["int8"], ["uint8"]) or any(
-        map(per_channel, [*operands, output])
-    ):
+    types = [tensor.dtype.name for tensor in operands]
+    if types not in (["int8"], ["uint8"]) or per_channel(operands[0]) or per_channel(output):
         return False
     functions = [part.function if isinstance(part, Apply) else "" for part in walk(formula)]
     instructions = _CONVERTING + sum(_INSTRUCTIONS.get(function, 1) for function in functions)
@@ -145,15 +143,15 @@ def _elementwise(cpu: Cpu, *ports: Any, formula: Formula, bounded: bool, first_c
     output[index] = store(output, value, index[0] + first_channel, bounded=bounded)
 
     widest = max(4 if port.quantized else port.dtype.itemsize for port in ports)
-    moves = not any(isinstance(part, Apply) and part.function in _INSTRUCTIONS for part in walk(formula))
-    vectorize(output.func, index, extents, cpu.vector_bytes // widest if moves else cpu.lanes)
+    is_long = any(isinstance(part, Apply) and part.function in _INSTRUCTIONS for part in walk(formula))
+    vectorize(output.func, index, extents, cpu.lanes if is_long else cpu.vector_bytes // widest)
 
 
 def _from_table(
     cpu: Cpu, source: Input, output: Output, *, formula: Formula, bounded: bool, first_channel: int, extents: Shape
 ) -> None:
-    index, table = variables(len(extents)), hl.Func("table")
-    byte = hl.Var("byte")
+    """Looks bytes up one at a time, since Halide cannot emit a vector shuffle whose indices are data."""
+    index, table, byte = variables(len(extents)), hl.Func("table"), hl.Var("byte")
     table[byte] = store(output, evaluate(formula, [source.decode(hl.cast(source.type, byte))]), bounded=bounded)
     output[index] = table[hl.i32(hl.u8(source[index]))]
 

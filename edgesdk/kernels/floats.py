@@ -110,6 +110,16 @@ def floor_divmod(x: hl.Expr, y: hl.Expr) -> tuple[hl.Expr, hl.Expr]:
     )
 
 
+def rsqrt(x: hl.Expr) -> hl.Expr:
+    """Newton's steps take the reciprocal, since a division would queue behind the square root."""
+    root = hl.sqrt(x)
+    inverse = from_bits(0x7EF311C7 - (bits_of(root) & ~_SIGN))
+    for _ in range(3):
+        inverse += inverse * (f32(1) - root * inverse)
+    flipped = bits_of(root) ^ _bits(math.inf)  # zero and infinity trade places
+    return hl.select((root == f32(0)) | (flipped == 0), from_bits(flipped), inverse)
+
+
 def _scaled_exp2(fraction: hl.Expr, biased: hl.Expr) -> hl.Expr:
     series = (1.0, 0.693146978, 0.24022242, 0.0555073376, 0.00967151798, 0.00132647423)
     return _polynomial(fraction, series) * _power_of_two(biased)
@@ -183,8 +193,8 @@ def log2(x: hl.Expr) -> hl.Expr:
     ratio = (mantissa - f32(1)) / (mantissa + f32(1))
     series = ratio * _polynomial(ratio * ratio, (2.88539042, 0.961588252, 0.595784061))
     ordinary = hl.f32(hl.select(tiny, exponent - _MANTISSA_BITS, exponent)) + series
-    special = hl.select(x == f32(0), f32(-math.inf), hl.select(x < f32(0), f32(math.nan), x))
-    return hl.select((x > f32(0)) & (x < f32(math.inf)), ordinary, special)
+    not_positive = hl.select(x == f32(0), f32(-math.inf), f32(math.nan))
+    return hl.select(x > f32(0), hl.select(x < f32(math.inf), ordinary, x), not_positive)
 
 
 def log(x: hl.Expr) -> hl.Expr:

@@ -100,7 +100,8 @@ class Folds:
         few_channels = self.axes[:1] == [1] and extents[0] <= _FEW_CHANNELS
         self.spread = (folded[0] or few_channels) and extents[self.axes[0]] >= NARROW
         self.channels = [self.index[0]] if self.spread and few_channels else []
-        self.level = hl.LoopLevel(output.func, self.kept[len(self.channels)])
+        self.rest = self.kept[len(self.channels) :]
+        self.level = hl.LoopLevel(output.func, self.rest[0])
 
     def fold(self, term: Term, combine: Combine, identity: hl.Expr, batch: int = 1) -> hl.Expr:
         """All terms combined, at the kept part of `index`.
@@ -114,9 +115,7 @@ class Folds:
         vectors = [*self.channels, lane] if self.spread else self.kept[:1]
 
         def at(position: Index) -> list[Index]:
-            return (
-                [*self.channels, position, *self.kept[len(self.channels) :]] if self.spread else [*self.kept, position]
-            )
+            return [*self.channels, position, *self.rest] if self.spread else [*self.kept, position]
 
         def in_vectors(stage: Any) -> None:
             for var in vectors:
@@ -197,7 +196,7 @@ class Folds:
         func[self.index] = stored
         if self.spread:
             count = len(self.channels) + 1
-            func.reorder(*self.channels, *inside, *self.kept[len(self.channels) :])
+            func.reorder(*self.channels, *inside, *self.rest)
             step = vectorize(func, self.index[:count], self.output.shape[::-1], self.cpu.lanes)
             if self.count <= _SHORT:
                 func.unroll(step)

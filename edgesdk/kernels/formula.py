@@ -61,7 +61,7 @@ _ON_FLOATS: dict[str, Function] = {
     "ceil": floats.ceil,
     "round": floats.round_even,
     "sqrt": hl.sqrt,
-    "rsqrt": lambda x: f32(1) / hl.sqrt(x),
+    "rsqrt": floats.rsqrt,
     "exp": floats.exp,
     "log": floats.log,
     "sin": floats.sin,
@@ -95,7 +95,7 @@ _ON_INTEGERS: dict[str, Function] = {
 _SHORT_POWERS: dict[float, Function] = {
     -2: lambda x: f32(1) / (x * x),
     -1: lambda x: f32(1) / x,
-    -0.5: _ON_FLOATS["rsqrt"],
+    -0.5: floats.rsqrt,
     0.5: hl.sqrt,
     1: lambda x: x,
     2: lambda x: x * x,

@@ -2,7 +2,8 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import halide as hl
 import numpy as np
@@ -12,6 +13,7 @@ from edgesdk.graph import Node
 from edgesdk.graph.ops.maths import Reduce
 from edgesdk.graph.ops.windows import Pool, Window
 from edgesdk.graph.tensor import Shape
+from edgesdk.kernels.conv.loops import loops
 from edgesdk.kernels.floats import at_least, at_most
 from edgesdk.kernels.launch import Context, Launch, View, lowers
 from edgesdk.kernels.loops import NARROW, shared_launch, variables, vectorize
@@ -51,6 +53,24 @@ def lower_pool(node: Node, op: Pool, context: Context) -> list[Launch]:
     return [launch]
 
 
+@dataclass(frozen=True)
+class _Pass:
+    """A window folded along one axis: the result, its loop, and how much of the window lies inside the image."""
+
+    func: hl.Func
+    loop: hl.RVar
+    size: int
+    count: hl.Expr
+
+    def schedule(self, vectors: Sequence[hl.Var]) -> None:
+        update = self.func.update().reorder(*vectors, self.loop)
+        for var in vectors:
+            self.func.vectorize(var)
+            update.vectorize(var)
+        if self.size <= _UNROLLED_UP_TO:
+            update.unroll(self.loop)
+
+
 def _pool(
     cpu: Cpu,
     source: Input,
@@ -64,63 +84,58 @@ def _pool(
     extents: Shape,
 ) -> None:
     c, x, y, n = index = variables(4)
-    kind, narrow = source.type, extents[0] < NARROW
-    raw = not (average or source.quantized or output.quantized)
+    kind, narrow, plain = source.type, extents[0] < NARROW, not (source.quantized or output.quantized)
     if average and source.quantized:
-        area = math.prod(window.size) << kind.bits()
-        kind = hl.Int(next(bits for bits in (16, 32, 64) if area <= 2 ** (bits - 1)))
+        largest_sum = math.prod(window.size) << kind.bits()
+        kind = hl.Int(next(bits for bits in (16, 32, 64) if largest_sum <= 2 ** (bits - 1)))
+    start = hl.cast(kind, 0) if average else extreme_value(kind, highest=False, exact=output.exact)
     combine = operator.add if average else at_least if kind.is_float() else hl.max
 
-    def along(axis: int, position: hl.Var, term: Callable[[hl.Expr], hl.Expr]) -> tuple[hl.Func, hl.RVar, hl.Expr]:
-        """Folds the window on one axis. Also gives the loop over it, and how much of it lies inside the image."""
-        func, r, size = hl.Func("window"), hl.RDom([(0, window.size[axis])]), source.shape[1 + axis]
+    def along(axis: int, position: hl.Var, term: Callable[[hl.Expr], hl.Expr]) -> _Pass:
+        func, size, extent = hl.Func("window"), window.size[axis], source.shape[1 + axis]
+        nest, (tap,) = loops(size)
         first = position * window.stride[axis] - window.padding[axis]
-        begin, end = window.reach(axis, 0, output.shape[1 + axis])
-        at, count = first + r.x, hl.Expr(window.size[axis])
-        if begin < 0 or end > size:
-            # A maximum does not mind meeting the edge's value twice.
-            value = term(hl.clamp(hl.likely(at) if narrow and axis else at, 0, size - 1))
-            if average:
-                value = hl.select(
-                    (at >= 0) & (at < size), hl.likely(value) if narrow and axis else value, hl.cast(kind, 0)
-                )
-            count = hl.min(first + count, size) - hl.max(first, 0)
-        else:
-            value = term(at)
-        func[index] = hl.cast(kind, 0) if average else extreme_value(kind, highest=False, exact=output.exact)
-        func[index] = combine(hl.cast(kind, func[index]), value)
-        return func, r.x, count
+        at, (begin, end) = first + tap, window.reach(axis, 0, output.shape[1 + axis])
+        # Where vectors run along this axis, `likely` gives the edges a loop of their own.
+        in_lanes = narrow and position is x
+        count, value = hl.i32(size), term(at)
+        if begin < 0 or end > extent:
+            # A maximum does not mind meeting the edge's value twice, but a sum does.
+            value = term(hl.clamp(hl.likely(at) if in_lanes else at, 0, extent - 1))
+            count, inside = hl.min(first + size, extent) - hl.max(first, 0), (at >= 0) & (at < extent)
+            if average and narrow:
+                value = hl.select(inside, hl.likely(value) if in_lanes else value, start)
+            elif average:
+                nest.where(inside)
+        func[index] = start
+        func[index] = combine(hl.Expr(func[index]), value)
+        return _Pass(func, tap, size, count)
 
-    column, down, rows = along(0, y, lambda row: hl.cast(kind, source[c, x, row, n]))
-    total, across, columns = along(1, x, lambda at: hl.cast(kind, column[c, at, y, n]))
-    value = hl.cast(kind, total[index])
-    if average and source.quantized:
-        wide = hl.cast(hl.Int(max(kind.bits(), 32)), value)
-        value = hl.f32(wide - source.zero_point(c) * (rows * columns)) * (source.scale(c) / hl.f32(rows * columns))
-    elif average:
-        value = value * (f32(1) / hl.f32(rows * columns))
-    else:
-        value = source.decode(value, c)
-    stored = value if raw else store(output, value, c, bounded=bounded)
+    down = along(0, y, lambda row: hl.cast(kind, source[c, x, row, n]))
+    across = along(1, x, lambda column: hl.Expr(down.func[c, column, y, n]))
+    total = hl.Expr(across.func[index])
+    value = _mean(source, total, down.count * across.count, c) if average else source.decode(total, c)
+    stored = value if plain and not average else store(output, value, c, bounded=bounded)
     if clamped:
         channel = c if bounds.shape[1] > 1 else 0
         stored = at_most(at_least(stored, bounds[channel, 0]), bounds[channel, 1])
     output[index] = stored
 
-    lanes = 8 * cpu.vector_bytes // kind.bits() if not (source.quantized or output.quantized) else cpu.lanes
-    vectors = [c, x] if narrow else [c]
-    step = vectorize(output.func, index, extents, lanes, 2 if narrow else 4)
-    total.compute_at(output.func, step)
-    height, width = window.size
-    if narrow or 3 * ((height + 1) * window.stride[1] + width) < 2 * height * width:
-        # Overlapping windows share a row of columns.
-        row = column.in_().compute_at(output.func, y).bound(x, 0, source.shape[2])
-        column.compute_at(row, vectorize(row, index, source.shape[::-1], lanes))
+    lanes = 8 * cpu.vector_bytes // kind.bits() if plain else cpu.lanes
+    across.func.compute_at(output.func, vectorize(output.func, index, extents, lanes, 2 if narrow else 4))
+    loads_if_shared = (down.size + 1) * window.stride[1] + across.size
+    if narrow or 3 * loads_if_shared < 2 * down.size * across.size:
+        row = down.func.in_().compute_at(output.func, y).bound(x, 0, source.shape[2])
+        down.func.compute_at(row, vectorize(row, index, source.shape[::-1], lanes))
     else:
-        column.compute_at(total, across)
-    for func, loop, size in ((column, down, height), (total, across, width)):
-        func.update().reorder(*vectors, loop)
-        for var in vectors:
-            func.vectorize(var).update().vectorize(var)
-        if size <= _UNROLLED_UP_TO:
-            func.update().unroll(loop)
+        down.func.compute_at(across.func, across.loop)
+    for each in (down, across):
+        each.schedule([c, x] if narrow else [c])
+
+
+def _mean(source: Input, total: hl.Expr, count: hl.Expr, channel: hl.Var) -> hl.Expr:
+    if not source.quantized:
+        return total * (f32(1) / hl.f32(count))
+    wide = hl.Int(max(total.type().bits(), 32))
+    steps = hl.cast(wide, total) - hl.cast(wide, source.zero_point(channel)) * count
+    return hl.f32(steps) * (source.scale(channel) / hl.f32(count))

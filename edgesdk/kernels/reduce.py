@@ -81,10 +81,8 @@ def _sum(folds: Folds, source: Input, *, mean: bool) -> hl.Expr:
 
 def _first_position(folds: Folds, source: Input, extreme: hl.Expr) -> hl.Expr:
     """Counted over the folded axes in the order that they are stored; 0 if every value is NaN."""
-    bits = next(
-        bits for bits in (8, 16, 32) if bits >= min(extreme.type().bits(), 32) and folds.count < 2 ** (bits - 1)
-    )
-    missing = hl.cast(hl.Int(bits), folds.count)
+    needed = next(bits for bits in (8, 16, 32) if folds.count < 2 ** (bits - 1))
+    missing = hl.cast(hl.Int(max(needed, min(extreme.type().bits(), 32))), folds.count)
 
     def position(index: Sequence[Index]) -> hl.Expr:
         flat = hl.Expr(0)

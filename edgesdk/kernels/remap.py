@@ -9,16 +9,12 @@ from edgesdk.graph.ops.movement import Concat, Remap, Reshape
 from edgesdk.graph.tensor import Shape
 from edgesdk.kernels.elementwise import map_formula
 from edgesdk.kernels.launch import Context, Launch, View, lowers
-from edgesdk.kernels.loops import (
-    merge_axes,
-    per_channel,
-    shared_launch,
-    strides_in,
-    variables,
-    vectorize,
-)
+from edgesdk.kernels.loops import merge_axes, per_channel, shared_launch, strides_in, variables, vectorize
 from edgesdk.kernels.ports import Input, Output
 from edgesdk.kernels.transpose import transpose
+
+# Elements at this stride or more are not worth loading as vectors.
+_FAR_APART = 3
 
 
 @lowers(Reshape)
@@ -38,9 +34,9 @@ def lower_concat(node: Node, op: Concat, context: Context) -> list[Launch]:
     strides, on_channels = strides_in(output.shape, output.shape), op.axis == len(output.shape) - 1
     for part in node.inputs:
         target = View(output, part.shape, strides, position * math.prod(output.shape[op.axis + 1 :]))
-        if part.size and part.stored_like(output):
+        if part.stored_like(output):
             launches.append(_copy_launch(View(part, part.shape), target, context))
-        elif part.size:
+        else:
             first_channel = position if on_channels and per_channel(output) else 0
             launches.append(map_formula(IDENTITY, [part], target, context, first_channel))
         position += part.shape[op.axis]
@@ -53,7 +49,7 @@ def _copy_launch(source: View, target: View, context: Context) -> Launch:
     inputs = [View(source.tensor, shape, source_strides, source.offset, raw=True)]
     output = View(target.tensor, shape, target_strides, target.offset, raw=True)
     densest = min(range(len(shape)), key=lambda axis: abs(source_strides[axis]) or math.inf)
-    if abs(source_strides[densest]) < min(abs(source_strides[-1]), 3):
+    if abs(source_strides[densest]) < min(abs(source_strides[-1]), _FAR_APART):
         # Threads leave that axis whole, for its tiles.
         split_axes = [axis for axis in range(len(shape)) if axis != densest]
         across = len(shape) - 1 - densest
@@ -66,7 +62,6 @@ def _copy(cpu: Cpu, source: Input, output: Output, *, extents: Shape) -> None:
     output[index] = source[index]
 
     lanes, steps = cpu.vector_bytes // source.dtype.itemsize, source.strides[::-1]
-    if len(steps) > 1 and abs(steps[1]) <= 2 * extents[0] and output.strides[-2] == extents[0]:
-        vectorize(output.func, index, extents, lanes, 2)
-    else:
-        vectorize(output.func, index[:1], extents, lanes, 2)
+    # Short runs share a vector only if they lie close together on both sides.
+    close = len(steps) > 1 and abs(steps[1]) <= 2 * extents[0] and output.strides[-2] == extents[0]
+    vectorize(output.func, index if close else index[:1], extents, lanes, 2)

@@ -1,5 +1,7 @@
 """Resizing, by the nearest pixel or bilinear."""
 
+from typing import Any
+
 import halide as hl
 import numpy as np
 
@@ -17,21 +19,22 @@ from edgesdk.kernels.storage import fits, largest, store
 def lower_resize(node: Node, op: Resize, context: Context) -> list[Launch]:
     source, output = node.inputs[0], node.output
     sizes = [(source.shape[axis], output.shape[axis]) for axis in (1, 2)]
-    raw = op.method == "nearest" and source.stored_like(output)
-    if op.method == "nearest":
-        define, tables, options = _nearest, [op.nearest(*pair) for pair in sizes], {}
+    nearest = op.method == "nearest"
+    raw = nearest and source.stored_like(output)
+    options: dict[str, Any] = {"bounded": not raw and fits(largest(source), output)}
+    if nearest:
+        tables = [op.nearest(*pair) for pair in sizes]
     else:
         tables = [_neighbours(op, *sizes[0])[1], *_neighbours(op, *sizes[1])]
-        define, options = _bilinear, {"line": op.line(*sizes[0])}
+        options["line"] = op.line(*sizes[0])
     launch = shared_launch(
-        define,
+        _nearest if nearest else _bilinear,
         [View(source, source.shape, raw=raw), *tables],
         View(output, output.shape, raw=raw),
         context,
         row_axis=1,
         split_axes=(0, 1),
         may_relax=True,
-        bounded=not raw and fits(largest(source), output),
         **options,
     )
     return [launch]

@@ -25,7 +25,11 @@ from support.qemu import trace_on
 from support.tflite import Net, covering
 
 OTHER_CPUS = [
-    *(cpu.name for cpu in host_cpus()[:-1] if cpu.arch != "aarch64"),
+    *(
+        pytest.param(cpu.name, marks=[pytest.mark.slow] * (cpu.name == "x86-64"))
+        for cpu in host_cpus()[:-1]
+        if cpu.arch == "x86_64"
+    ),
     *("cortex-a53", "cortex-a76"),
     pytest.param("cortex-a72", marks=pytest.mark.slow),
 ]
@@ -102,10 +106,10 @@ class Cases:
         if cpu not in host_cpus():
             traced = trace_on(graph, cpu.name, *samples, noise, plan=plan, checked=True)
             return [traced[tensor.name] for tensor in graph.outputs]
-        model = Model(build_program(graph, plan, cpu, checked=True), threads)
-        # The runtime tries more threads only after its first runs.
-        for _ in range(1 if threads == 1 else 5):
-            results = model.run(*samples, noise)
+        with Model(build_program(graph, plan, cpu, checked=True), threads) as model:
+            # The runtime tries more threads only after its first runs.
+            for _ in range(1 if threads == 1 else 5):
+                results = model.run(*samples, noise)
         return results
 
     def library_calls(self, cpu):
