@@ -6,6 +6,7 @@ with arm_board(tmp_path / "evm") as evm:
     evm.run("~/edgesdk/model/current/runner info")
 """
 
+import base64
 import getpass
 import os
 import shlex
@@ -45,7 +46,7 @@ class Machine:
         self.run(f"cat >{target} && chmod +x {target}", Path(source).read_bytes())
 
     def get(self, path):
-        return bytes.fromhex(self.run(f"od -An -v -tx1 {path}"))
+        return base64.b64decode(self.run(f"base64 {path}"))
 
 
 @dataclass
