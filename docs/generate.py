@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 import textwrap
+from collections import defaultdict
 from pathlib import Path
 
 import typer.main
@@ -16,6 +17,8 @@ from edgesdk.codegen.targets import CHIPS
 from edgesdk.config.keys import all_keys
 from edgesdk.config.schema import config_schema
 from edgesdk.config.settings import Config
+from edgesdk.importer.policy import GENERAL_CONSTRAINTS
+from edgesdk.importer.registry import rules
 from edgesdk.starter.draft import spelled
 
 DOCS = Path(__file__).parent
@@ -79,6 +82,15 @@ def commands(command=None, name="edgesdk"):
     return "\n\n".join(parts)
 
 
+def operators():
+    groups = defaultdict(list)
+    for op, rule in sorted(rules().items()):
+        groups["; ".join(constraint.text for constraint in rule.constraints)].append(op)
+    general = "".join(f"- {constraint.text}\n" for constraint in GENERAL_CONSTRAINTS)
+    rows = ((", ".join(ops), text) for text, ops in groups.items())
+    return f"{general}\nThere are {len(rules())} operators.\n\n{table(('operators', 'native if'), rows)}"
+
+
 def filled(page, **parts):
     """The page with new text between each `<!-- generated: NAME -->` and the `<!-- end -->` after it."""
     pattern = r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)"
@@ -90,6 +102,7 @@ def pages():
     return {
         "config.md": filled("config.md", targets=targets(), keys=config_keys()),
         "commands.md": filled("commands.md", commands=commands()),
+        "operators.md": filled("operators.md", operators=operators()),
         "edgesdk.schema.json": json.dumps(config_schema(), indent=2) + "\n",
     }
 

@@ -95,7 +95,7 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
         program = build_program(graph, plan, target.cpu, linkable=True)
         emulated = build_program(graph, plan, host_cpu())
         manifest = json.loads((program / "manifest.json").read_bytes())
-        summary = _summary(config, target, graph) | {
+        summary: dict[str, Any] = _summary(config, target, graph) | {
             "identity": portable.identity(),
             "claims": imported.claims,
             "quantization": quantization,
@@ -103,7 +103,7 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
             "needs_python": manifest["needs_python"],
         }
         _note("\n".join([*memory_table(summary["memory"]), summary_text.needs_text(summary)]))
-        documents = {
+        documents: dict[str, dict[str, Any]] = {
             "summary": summary,
             "details": {"source_links": _source_links(imported.source), "memory_map": memory_map(plan)},
             "fingerprints": fingerprints(config, graph),

@@ -69,6 +69,7 @@ def read_document(path: Path) -> Document:
 def _index(node: yaml.Node, key: Key, lines: dict[Key, int], path: Path) -> None:
     if len(lines) > MAX_VALUES or len(key) > MAX_DEPTH:
         raise InputError(f"{path} has more than {MAX_VALUES:,} values, or nests them more than {MAX_DEPTH} deep")
+    children: list[tuple[str | int, yaml.Node, yaml.Node]]
     if isinstance(node, yaml.SequenceNode):
         children = [(number, item, item) for number, item in enumerate(node.value)]
     elif isinstance(node, yaml.MappingNode):

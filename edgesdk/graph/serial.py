@@ -100,7 +100,8 @@ def _encode(value: Any, block: _Block) -> Any:
     kind = type(value).__name__
     if _classes().get(kind) is not type(value):
         raise TypeError(f"a graph cannot store a {kind}: it is not a dataclass in a module of graph/ops/")
-    return {kind: {field.name: _encode(getattr(value, field.name), block) for field in dataclasses.fields(value)}}
+    names = (field.name for field in dataclasses.fields(_classes()[kind]))
+    return {kind: {name: _encode(getattr(value, name), block) for name in names}}
 
 
 def _decode(value: Any, block: memoryview) -> Any:

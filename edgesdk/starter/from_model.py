@@ -30,7 +30,7 @@ def draft_for_model(model: Path, config: Path, target: str, data: Path | None) -
         ],
         _input_shapes(main, draft),
         _preprocess(main.inputs, metadata, draft),
-        _calibration(main, data and seen_from(config, data), draft),
+        _calibration(main, seen_from(config, data) if data else None, draft),
         _postprocess(main, metadata, config.with_name(f"{plain_name(model.stem)}_labels.txt"), draft),
         _custom_layers(main, draft),
         _BOARDS,

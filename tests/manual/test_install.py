@@ -27,11 +27,11 @@ def run(*command, cwd=None, environment=needs.USER_ENVIRONMENT):
 
 @pytest.fixture
 def checkout(tmp_path):
-    """A copy of the files that git tracks, as they stand."""
+    """A copy of the files that git does not ignore, as they stand."""
     needs.program("git")
     if not (ROOT / ".git").exists():
         needs.missing("a git checkout")
-    for name in run("git", "ls-files", "-z", cwd=ROOT).split("\0")[:-1]:
+    for name in run("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", cwd=ROOT).split("\0")[:-1]:
         (tmp_path / "checkout" / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / "checkout" / name)
     return tmp_path / "checkout"
