@@ -50,7 +50,12 @@ class Input(Port):
         """The number that a stored value stands for: float32 if quantized, else the value itself."""
         if not self.quantized:
             return stored
-        return hl.f32(hl.i32(stored) - self.zero_point(channel)) * self.scale(channel)
+        zero_point = self.zero_point(channel)
+        steps = hl.i32(stored) - zero_point
+        if self.dtype.itemsize == 1:  # Arm widens and subtracts in one instruction
+            narrow = hl.widening_sub(hl.cast(self.type, stored), hl.cast(self.type, zero_point))
+            steps = hl.select(hl.target_arch_is(hl.TargetArch.ARM), hl.i32(narrow), steps)
+        return hl.f32(steps) * self.scale(channel)
 
 
 class Output(Port):

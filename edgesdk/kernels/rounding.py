@@ -32,9 +32,12 @@ def limit(value: hl.Expr, low: hl.Expr, high: hl.Expr) -> hl.Expr:
 
 def round_small(steps: hl.Expr, zero_point: hl.Expr | int = 0) -> hl.Expr:
     """round(steps) + zero_point as int32, for |steps| < ROUNDING_LIMIT."""
+    return _steps_in(steps + f32(float(_ROUNDER)), zero_point)
+
+
+def _steps_in(shifted: hl.Expr, zero_point: hl.Expr | int) -> hl.Expr:
     # Unsigned, so that Halide does not move the constant past a later clamp.
-    bits = hl.reinterpret(hl.UInt(32), steps + f32(float(_ROUNDER)))
-    return hl.i32(bits + hl.u32(hl.i32(zero_point) - _ROUNDER_BITS))
+    return hl.i32(hl.reinterpret(hl.UInt(32), shifted) + hl.u32(hl.i32(zero_point) - _ROUNDER_BITS))
 
 
 def saturate(value: hl.Expr, dtype: np.dtype[Any]) -> hl.Expr:
@@ -47,8 +50,9 @@ def saturate(value: hl.Expr, dtype: np.dtype[Any]) -> hl.Expr:
 
 def quantize(steps: hl.Expr, zero_point: hl.Expr | int, dtype: np.dtype[Any]) -> hl.Expr:
     """The stored value for any float number of steps."""
-    bound = ROUNDING_LIMIT / 2
-    return saturate(round_small(limit(steps, f32(-bound), f32(bound)), zero_point), dtype)
+    # Positive floats order as their bits, so only NaN and the very low need a limit before saturating.
+    shifted = steps + f32(float(_ROUNDER))
+    return saturate(_steps_in(hl.select(shifted > f32(1), shifted, f32(1)), zero_point), dtype)
 
 
 def convert(value: hl.Expr, dtype: np.dtype[Any]) -> hl.Expr:

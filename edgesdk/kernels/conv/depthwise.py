@@ -22,6 +22,7 @@ from edgesdk.kernels.conv.loops import (
 from edgesdk.kernels.conv.products import Multiply, best_multiply, schedule_step, starting_sums, wide_multiply
 from edgesdk.kernels.conv.staging import padded, padding_table, scratch_func, zero_at
 from edgesdk.kernels.conv.sums import Sums
+from edgesdk.kernels.formula import may_relax
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
 from edgesdk.kernels.ports import Index, Input, Output
 
@@ -56,7 +57,7 @@ def lower_depthwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
         {"multiply": multiply, "epilogue": epilogue, "window": window, "outputs": outputs, "block": block},
         rows=Rows(1),
         split=Split(1, together),
-        relaxed=not context.exact,
+        relaxed=not context.exact and may_relax(op.epilogue),
     )
 
 

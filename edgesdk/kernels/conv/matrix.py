@@ -1,17 +1,20 @@
 """The inner loop of every dense convolution: a tile of sums that stays in registers while weights stream past."""
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
-from edgesdk.graph.tensor import Array
+from edgesdk.graph.tensor import Array, Shape
 from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, loops, with_aligned_stack
-from edgesdk.kernels.conv.products import Multiply, schedule_step
+from edgesdk.kernels.conv.products import FLOAT, Multiply, schedule_step
 from edgesdk.kernels.conv.tiles import Tile
 from edgesdk.kernels.launch import Context, Split
-from edgesdk.kernels.ports import Index, Input
+from edgesdk.kernels.ports import Index
 
 BLOCK = hl.Var("block")
 # read(k, run, pixel) is staged input number k of one run of a tile's pixel.
@@ -21,6 +24,15 @@ _CACHED_WEIGHT_BYTES = 16 << 10
 _MOST_STAGED_BYTES = 48 << 10
 # Below this many pixels a layer waits for its weights, so they are kept narrow and widened as they are read.
 _FEW_PIXELS = 200
+
+
+class Packed(Protocol):
+    """Weights in the layout of `pack`."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __getitem__(self, index: Index) -> hl.Expr: ...
 
 
 def widens_weights(multiply: Multiply, pixels: int) -> bool:
@@ -43,7 +55,7 @@ def tile_sums(
     multiply: Multiply,
     tile: Tile,
     read: Reader,
-    weights: Input,
+    weights: Packed,
     start: Callable[[Index, Index], hl.Expr],
     outer: Sequence[hl.Var],
     taps: int = 1,
@@ -52,34 +64,44 @@ def tile_sums(
 
     With `taps`, that many steps in a row read the inputs of neighbouring pixels, so each is loaded only once.
     """
-    sums, k, c, x = hl.Func("sums"), hl.Var("k"), hl.Var("c"), hl.Var("x")
+    sums, k, c, x, chain = hl.Func("sums"), hl.Var("k"), hl.Var("c"), hl.Var("x"), hl.Var("chain")
     _, runs, steps, _ = weights.shape
+    # Few sums would each wait for their own last product. Integers add in any order, so they are cut into chains.
+    is_starved = multiply != FLOAT and tile.pixels * tile.channels <= 2 * cpu.lanes and taps == 1
+    chains = 4 if is_starved and steps % 4 == 0 and steps * runs > 16 else 1
     # Arm multiplies by one lane of a register, so there one load serves several steps.
-    most = 16 // (multiply.group * multiply.staged_bytes) if cpu.arch == "aarch64" else 1
+    most = 16 // (multiply.group * multiply.staged_bytes) if cpu.arch == "aarch64" and chains == 1 else 1
     depth = taps if taps > 1 else next(count for count in (4, 3, 2, 1) if count <= most and steps % count == 0)
-    _, (term, turn, load, run) = loops(multiply.reduced, depth, steps // depth, runs)
-    half, index = multiply.reduced * tile.channels, [c, x, BLOCK, *outer]
+    _, (term, turn, load, run) = loops(multiply.reduced, depth, steps // depth // chains, runs)
+    half, batch = multiply.reduced * tile.channels, load * chains + chain
     held, which, where = hl.Func("held"), hl.Var("load"), hl.Var("run")
     held[[k, x, which, where, BLOCK, *outer]] = read(which * depth * multiply.group + k, where, x)
 
     def source(at: Index) -> hl.Expr:
-        return held[[turn * multiply.group + at, x, load, run, BLOCK, *outer]]
+        return held[[turn * multiply.group + at, x, batch, run, BLOCK, *outer]]
 
     def weight(at: Index) -> hl.Expr:
         place = at // multiply.reduced * half + c * multiply.reduced + at % multiply.reduced
-        return weights[place, load * depth + turn, run, BLOCK]
+        return weights[place, batch * depth + turn, run, BLOCK]
 
-    sums[index] = with_aligned_stack(start(BLOCK * tile.channels + c, x))
+    first, index = with_aligned_stack(start(BLOCK * tile.channels + c, x)), [c, x, chain, BLOCK, *outer]
+    sums[index] = hl.select(chain == 0, first, hl.cast(first.type(), 0))
     sums[index] += multiply.term(source, weight, term)
-    sums.store_in(REGISTERS).bound_extent(c, tile.channels).vectorize(c, cpu.lanes).unroll(c).unroll(x)
-    update = sums.update().reorder(term, c, *((turn, x) if taps > 1 else (x, turn)), load, run).never_partition_all()
-    update.vectorize(c).unroll(x).unroll(turn)
+    sums.store_in(REGISTERS).bound_extent(c, tile.channels).bound(chain, 0, chains)
+    sums.vectorize(c, cpu.lanes).unroll(c).unroll(x).unroll(chain)
+    update = sums.update().reorder(term, c, *((turn, x) if taps > 1 else (x, turn)), chain, load, run)
+    update.never_partition_all().vectorize(c).unroll(x).unroll(turn).unroll(chain)
     schedule_step(update, multiply, term)
     if steps <= 4:
         update.unroll(load)
     if depth > 1 and taps == 1:
         held.store_in(REGISTERS).compute_at(sums, load).vectorize(k).unroll(x)
-    return sums
+    total = hl.Func("total")
+    total[[c, x, BLOCK, *outer]] = functools.reduce(
+        operator.add, (sums[[c, x, hl.i32(number), BLOCK, *outer]] for number in range(chains))
+    )
+    sums.compute_at(total, BLOCK)
+    return total.store_in(REGISTERS).bound_extent(c, tile.channels).vectorize(c, cpu.lanes).unroll(c).unroll(x)
 
 
 def choose_band(context: Context, weight_bytes: int, count: int, bytes_each: int, fixed_bytes: int = 0) -> int:

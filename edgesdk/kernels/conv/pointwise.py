@@ -26,6 +26,7 @@ from edgesdk.kernels.conv.products import Multiply, best_multiply, schedule_step
 from edgesdk.kernels.conv.staging import padding_table, scratch_func, zero_at
 from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.conv.tiles import Tile, choose_tile
+from edgesdk.kernels.formula import may_relax
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
 from edgesdk.kernels.ports import Index, Input, Output
 
@@ -53,7 +54,7 @@ def lower_pointwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
         {"multiply": multiply, "tile": tile, "band": band, "epilogue": epilogue, "is_offset": bool(offset)},
         rows=Rows(0, output.shape[2]) if context.stripe else None,
         split=choose_split(weights, image.nbytes + output.nbytes, tile, 1, Split(0, tile.pixels)),
-        relaxed=not context.exact,
+        relaxed=not context.exact and may_relax(op.epilogue),
     )
 
 

@@ -24,6 +24,7 @@ from edgesdk.kernels.conv.products import Multiply, best_multiply, starting_sums
 from edgesdk.kernels.conv.staging import padded_rows, padding_table
 from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.conv.tiles import Tile, choose_tile
+from edgesdk.kernels.formula import may_relax
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
 from edgesdk.kernels.ports import Index, Input, Output
 
@@ -69,7 +70,7 @@ def lower_windowed(node: Node, op: Conv, sums: Sums, context: Context) -> Launch
         options | {"inputs": inputs, "groups": groups, "length": length, "taps": taps},
         rows=Rows(1),
         split=choose_split(weights, image.nbytes + output.nbytes, tile, 3, Split(1)),
-        relaxed=not context.exact,
+        relaxed=not context.exact and may_relax(op.epilogue),
     )
 
 
