@@ -8,7 +8,6 @@ import math
 import os
 import pkgutil
 import re
-import signal
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, as_completed
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from edgesdk.errors import InputError
 from edgesdk.graph.tensor import Shape
 from edgesdk.kernels.ports import Input, Output
 from edgesdk.progress import track
+from edgesdk.workers import interrupts_held
 
 SCRATCH_ALIGNMENT = 64
 _IMPORTS = re.compile(r"^\s*from (edgesdk\.(?:kernels|layers)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
@@ -80,9 +80,11 @@ def compile_kernels(kernels: Iterable[Kernel]) -> dict[str, KernelObject]:
     unique = {kernel.symbol: kernel for kernel in kernels}
     missing = [kernel for symbol, kernel in unique.items() if not lookup("kernel", symbol)]
     if missing:
-        pool = _workers()
-        jobs = [pool.submit(_compile_into_cache, kernel, cache_folder()) for kernel in missing]
+        jobs = []
         try:
+            pool = _workers()
+            with interrupts_held():
+                jobs = [pool.submit(_compile_into_cache, kernel, cache_folder()) for kernel in missing]
             for job in track(as_completed(jobs), f"compiling for {missing[0].cpu.name}", len(jobs), "kernel"):
                 job.result()
         finally:
@@ -158,7 +160,7 @@ def _workers() -> Executor:
     """Halide holds the GIL, hence processes. Unlike multiprocessing's, loky's do not run the user's script again."""
     import loky
 
-    pool: Executor = loky.get_reusable_executor(loky.cpu_count(), timeout=60, initializer=_prepare_worker)
+    pool: Executor = loky.get_reusable_executor(loky.cpu_count(), timeout=60, initializer=_keep_stdout_clean)
     _stop_at_exit(pool)
     return pool
 
@@ -168,9 +170,8 @@ def _stop_at_exit(pool: Executor) -> None:
     atexit.register(pool.shutdown)
 
 
-def _prepare_worker() -> None:
+def _keep_stdout_clean() -> None:
     os.dup2(2, 1)  # Halide prints its warnings to stdout, which --json owns
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
 
 
 @functools.cache

@@ -49,6 +49,7 @@ def test_mixed_storages_and_operands():
         conv_node("shared taps", (1, 3, 17, 8), 16, (2, 3)),
         conv_node("legacy weights", (1, 3, 5, 48), 33, dtype="uint8", weights="uint8"),
         with_huge_bias(conv_node("huge bias", (1, 2, 3, 8), 5, result="float32")),
+        conv_node("one long sum", (1, 5, 1, 64), 3, (5, 1), same=False),
         conv_node("wide weights", (1, 3, 4, 7), 9, weights="int16", result="float32"),
         conv_node("float weights", (1, 4, 4, 6), 5, 3, weights="float32", per_channel=True),
         conv_node("overflowing", (1, 2, 3, 40), 9, dtype="int16", weights="int16"),
