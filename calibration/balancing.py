@@ -63,7 +63,7 @@ def find_regions(subgraph: Subgraph) -> Iterator[Region]:
 
 def balance(subgraph: Subgraph, regions: list[Region], widths: Callable[[Region], Array]) -> None:
     """Rewrites `subgraph`. `widths` says how far each channel of a region reaches."""
-    names = Names(item.name for item in (*subgraph.tensors(), *subgraph.nodes))
+    names = Names(item.name for items in (subgraph.tensors(), subgraph.nodes) for item in items)
     expanded: dict[SourceNode, list[SourceNode]] = {}
     for region in regions:
         width = widths(region)

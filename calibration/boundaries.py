@@ -27,7 +27,7 @@ def is_float(tensor: Tensor) -> bool:
 def with_conversions(graph: Graph) -> tuple[Graph, set[Tensor]]:
     """The float graph with a copy wherever storage may have to change, and the tensors that must stay float."""
     pinned = _pinned(graph)
-    names = Names(item.name for item in (*graph.tensors(), *graph.nodes))
+    names = Names(item.name for items in (graph.tensors(), graph.nodes) for item in items)
     twins: dict[Tensor, Tensor] = {}
     nodes: list[Node] = []
 

@@ -103,7 +103,7 @@ def _newton_steps(predictor: Network, errors: Mapping[str, Array], samples: Samp
 
 def _with_separate_inputs(graph: Graph, layers: list[Node]) -> tuple[Graph, dict[Node, str]]:
     """The graph in which nothing else sees a change to a layer's input, and the names of those inputs."""
-    names = Names(item.name for item in (*graph.tensors(), *graph.nodes))
+    names = Names(item.name for items in (graph.tensors(), graph.nodes) for item in items)
     consumers, producers, results = graph.consumers(), graph.producers(), graph.results()
     nodes, images = [], {node: node.inputs[0].name for node in layers}
     for node in graph.nodes:

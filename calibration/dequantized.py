@@ -15,7 +15,7 @@ from edgesdk.graph.ops.windows import Conv
 
 def dequantized(graph: Graph) -> Graph:
     """It takes the same inputs. Tensors keep their names, and layers that need their storage get it by conversion."""
-    names = Names(item.name for item in (*graph.tensors(), *graph.nodes))
+    names = Names(item.name for items in (graph.tensors(), graph.nodes) for item in items)
     floats = {
         tensor: Tensor(tensor.name, tensor.shape, np.dtype(np.float32))
         for tensor in graph.tensors()
@@ -36,8 +36,8 @@ def dequantized(graph: Graph) -> Graph:
     inputs = list(map(stored, graph.inputs))
     nodes += conversions(inputs, real(graph.inputs))
     for node in graph.nodes:
-        moves_constant = isinstance(node.op, MOVERS) and node.inputs[0].is_constant
-        if isinstance(node.op, TAKE_ANY_STORAGE) and not isinstance(node.op, Custom) and not moves_constant:
+        reinterprets = isinstance(node.op, MOVERS) and (node.inputs[0] in floats) != (node.output in floats)
+        if isinstance(node.op, TAKE_ANY_STORAGE) and not isinstance(node.op, Custom) and not reinterprets:
             operands = real(node.inputs)
             if isinstance(node.op, Conv):
                 operands[1:3] = [Tensor.constant(names.new(t.name), t.real(t.values)) for t in node.inputs[1:3]]
@@ -50,7 +50,9 @@ def dequantized(graph: Graph) -> Graph:
                 *conversions(kept.outputs, real(node.outputs)),
             ]
     states = [
-        State(*real([state.current, state.following]), state.current.real(state.initial))  # type: ignore[call-arg]
+        State(floats[state.current], floats[state.following], state.current.real(state.initial))
+        if state.current in floats
+        else state
         for state in graph.states
     ]
     return replace(graph, inputs=inputs, outputs=real(graph.outputs), nodes=nodes, states=states)

@@ -29,7 +29,7 @@ class Effort:
 
 EFFORTS = {
     "fast": Effort("nearest", 1, 4, 8, 1e11),
-    "default": Effort("compensated", 2, 8, 32, 6e11),
+    "default": Effort("compensated", 3, 8, 32, 6e11),
     "best": Effort("compensated", 6, 32, 128, 2.5e12),
 }
 

@@ -27,7 +27,9 @@ from edgesdk.errors import InputError
 from edgesdk.files import PathLike
 from edgesdk.graph import Graph
 from edgesdk.graph.ops.custom import Custom
+from edgesdk.graph.ops.selection import Detect
 from edgesdk.graph.tensor import Array
+from edgesdk.passes import optimize
 from edgesdk.pipeline import Imported, import_stage, optimize_stage
 from edgesdk.project import BundleLike, Project
 
@@ -81,7 +83,7 @@ def evaluate(
         raise InputError("--max-drop needs labels, or a `postprocess` section that says what the outputs mean")
     with threadpool_limits(1, "blas"), _bundle_side(project, graph, samples, board) as ours:
         reference, source = _source_side(project.config, imported, graph, samples, paths)
-        result = {"samples": len(samples), "task": task, "reference": reference, "board": board}
+        result: dict[str, Any] = {"samples": len(samples), "task": task, "reference": reference, "board": board}
         result |= _compare(source, ours, settings_for(task, given, graph) if task else None, truth)
         if layers:
             result["layers"] = _layers(project.config, imported, graph, samples.spread(_LAYER_SAMPLES))
@@ -107,23 +109,24 @@ def _bundle_side(project: Project, graph: Graph, samples: Samples, board: str | 
 def _source_side(
     config: Config, imported: Imported, compiled: Graph, samples: Samples, paths: list[Path]
 ) -> tuple[str, _Side]:
-    """LiteRT runs the file, unless the config makes the model something other than the file."""
     graph, main = imported.graph, imported.source.main
     if not all(ours.stored_like(theirs) for ours, theirs in zip(compiled.inputs, graph.inputs, strict=True)):
         pixels = imported.preprocess.model_copy(update={"fold": False, "arrays": True})
         samples = open_samples(paths, graph.inputs, pixels, sequence=samples.sequence, signatures=graph.signatures)
-    ends = [[tensor.name for tensor in (*each.inputs, *each.outputs)] for each in (graph, main)]
-    reshaped = any(
-        theirs.shape not in (ours.shape, ()) and ours in decided_tensors(graph)
-        for ours, theirs in zip(graph.outputs, main.outputs, strict=False)
-    )
-    if ends[0] != ends[1] or reshaped or any(isinstance(node.op, Custom) for node in graph.nodes):
-        from edgesdk.passes import optimize
-
+    if not _is_the_file(imported):
         return "float graph", _Side(graph, _run_all(Network(optimize(graph)).run, samples))
     stateful = bool(main.variables) or any(node.op == "VAR_HANDLE" for node in main.nodes)
     interpreter = LiteRT(config.model_path.read_bytes(), graph.inputs, stateful=stateful)
     return "LiteRT", _Side(graph, _run_all(interpreter.run, samples))
+
+
+def _is_the_file(imported: Imported) -> bool:
+    """False if the config cuts the model, gives it custom layers, or changes which boxes it picks."""
+    graph, settings = imported.graph, imported.postprocess
+    ours, theirs = ([tensor.name for tensor in (*each.inputs, *each.outputs)] for each in (graph, imported.source.main))
+    overrides = settings is not None and {settings.score_threshold, settings.iou_threshold, settings.top_k} != {None}
+    changed = (isinstance(node.op, Custom) or (overrides and isinstance(node.op, Detect)) for node in graph.nodes)
+    return ours == theirs and not any(changed)
 
 
 def _compare(source: _Side, ours: _Side, settings: Postprocess | None, truth: Truth | None) -> dict[str, Any]:

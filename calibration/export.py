@@ -41,6 +41,7 @@ from edgesdk.importer.writer import write_model
 log = logging.getLogger(__name__)
 # A region is worth more operators if its rounding causes this much noise at the outputs, over their signal.
 _HARMFUL = 0.01
+_RESULT_HEADROOM = 1.25
 
 
 @dataclass(frozen=True)
@@ -139,8 +140,11 @@ def _measure(model: SourceModel, samples: Samples, options: QuantizationSettings
     reach = {twin: np.minimum(statistics.reach[twin], felt[tensor][:, None, None]) for twin, tensor in twins.items()}
     method = options.model_copy(update={"range_method": options.range_method or "least_error"} if with_weights else {})
     chosen = choose_ranges(reference, samples.spread(effort.frames), reach, (), method)
+    # Clipping a logit makes ties of the very values that matter.
+    results = {reference.tensors[part.tensor] for part in output_parts(reference.graph, logits=True)} & reach.keys()
+    chosen |= {twin: covering(reach[twin], per_channel=False) * _RESULT_HEADROOM for twin in results}
     ranges = {twins[twin]: limits for twin, limits in chosen.items() if limits.max() < UNBOUNDED}
-    free = [tensor for tensor in scheme.freely_scaled(main) if tensor in ranges]
+    free = [t for t in scheme.freely_scaled(main) if t in ranges and reference.tensors[t.name] not in results]
     return _Measured(reference, {twins[twin]: reach[twin] for twin in twins}, ranges, free, layers, statistics.moments)
 
 

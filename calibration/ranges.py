@@ -10,7 +10,7 @@ import numpy as np
 from edgesdk.calibration.datasets import Samples
 from edgesdk.calibration.layout import Layout, channels
 from edgesdk.calibration.running import Network
-from edgesdk.calibration.statistics import BINS, histograms
+from edgesdk.calibration.statistics import BINS, FOLDS, histograms
 from edgesdk.config.quantization import QuantizationSettings
 from edgesdk.graph import Quantization, Tensor
 from edgesdk.graph.ops.movement import Concat
@@ -35,7 +35,7 @@ def choose_ranges(
     settings: QuantizationSettings,
 ) -> Ranges:
     """Ranges that cover the measured reach, drawn in by the settings' method after one more pass over `samples`."""
-    ranges = {tensor: covering(folds, tensor in per_channel) for tensor, folds in reach.items()}
+    ranges = {t: covering(folds, t in per_channel) * _allowance(t, folds) for t, folds in reach.items()}
     if settings.range_method in (None, "minmax"):
         return ranges
     bounded = {tensor: limits for tensor, limits in ranges.items() if limits.max() < UNBOUNDED}
@@ -55,6 +55,16 @@ def covering(reach: Array, per_channel: bool) -> Array:
     return np.stack([_side(folds) for folds in reach]).astype(np.float32)
 
 
+def _allowance(tensor: Tensor, reach: Array) -> Array | int:
+    """With few samples, or one value a channel in each, the tensor's own reach is in doubt too: by up to twice."""
+    if reach.shape[1] < 2 or (reach.shape[1] == FOLDS and tensor.size > channels(tensor)):
+        return 1
+    second, first = np.sort(reach.max(axis=2).clip(max=UNBOUNDED), axis=1)[:, -2:].T
+    return np.asarray(
+        np.divide(first, np.maximum(second, first / 2), out=np.ones_like(first), where=first > 0)[:, None]
+    )
+
+
 def _side(folds: Array) -> Array:
     """headroom * max(the channel's reach, a floor), capped at the tensor's reach.
 
@@ -63,7 +73,7 @@ def _side(folds: Array) -> Array:
     second, first = np.sort(folds, axis=0)[-2:].astype(np.float64)
     cap = first.max()
     if cap == 0 or np.isinf(cap):
-        return np.full_like(first, cap)
+        return np.full(len(first), cap)
     floors = _FLOORS[:, None] * cap
     headroom = (first / np.maximum(second, floors)).max(axis=1, keepdims=True).clip(1)
     candidates = np.minimum(headroom * np.maximum(first, floors), cap)

@@ -1,8 +1,7 @@
 """The steps of calibration, in order."""
 
 import logging
-import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -11,7 +10,7 @@ from edgesdk.calibration import report as reporting
 from edgesdk.calibration.boundaries import is_float
 from edgesdk.calibration.correction import correct_biases
 from edgesdk.calibration.datasets import Samples
-from edgesdk.calibration.efforts import Effort, effort_of
+from edgesdk.calibration.efforts import effort_of
 from edgesdk.calibration.equalization import equalize
 from edgesdk.calibration.fidelity import Error, accumulated_errors
 from edgesdk.calibration.layout import Layout, lay_out
@@ -21,10 +20,11 @@ from edgesdk.calibration.quantizer import Quantizer
 from edgesdk.calibration.rangefile import check_ranges_output, load_ranges, save_ranges
 from edgesdk.calibration.ranges import UNBOUNDED, Ranges, choose_ranges, join_concatenated
 from edgesdk.calibration.running import Network
-from edgesdk.calibration.screening import Split, split_samples
+from edgesdk.calibration.screening import split_samples
 from edgesdk.calibration.selection import Selector
 from edgesdk.calibration.sensitivity import measure_sensitivity
 from edgesdk.calibration.statistics import measure
+from edgesdk.calibration.tuning import Trial, tune
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.config.quantization import QuantizationKeys, QuantizationSettings
 from edgesdk.errors import InputError
@@ -37,7 +37,6 @@ NO_DATA = (
     "this is a float model, so it needs typical inputs to calibrate on: set `calibration.data` to a folder of images, "
     "a glob, an .npy or an .npz (50 to 200 samples do)"
 )
-_MARGIN_DB = 1.0
 
 
 def calibrate(
@@ -137,80 +136,28 @@ def _from_samples(
 
     quantizer = Quantizer(layout, ranges, statistics.moments, effort.weight_rules(options))
     precision = starting_precision(layout, options, _unbounded(ranges), notes)
-    selector = Selector(
-        quantizer, measure_sensitivity(reference, quantizer, precision, split.fitted, effort.probing), cpu
-    )
-    trial = _try(selector.within_budget(precision, options.latency_budget), quantizer, reference, split)
-    if options.bits == "auto" and trial.worst < options.goal_sqnr:
-        trial = _spend_more(trial, selector, quantizer, reference, split, options, notes)
-    network = _corrected(trial.network, reference, layout, split, effort)
-    errors = trial.errors if network is trial.network else _output_errors(reference, network, split)
+    sensitivity = measure_sensitivity(reference, quantizer, precision, split.fitted, effort.probing)
+    selector, parts = Selector(quantizer, sensitivity, cpu), output_parts(layout.graph)
+
+    def output_errors(network: Network) -> dict[str, Error]:
+        return accumulated_errors(reference, network, split.judged, {part.tensor for part in parts})
+
+    def attempt(bits: Precision) -> Trial:
+        network = Network(quantizer.graph(bits))
+        return Trial(bits, network, output_errors(network))
+
+    trial = tune(precision, selector, attempt, options, notes)
+    layers = [node for node in layout.convolutions() if is_float(node.inputs[0])]
+    rounds = max(effort.bias_iterations - 1, 0)
+    network = correct_biases(reference, trial.network, layers, split.fitted.spread(effort.frames), rounds)
+    errors = trial.errors if network is trial.network else output_errors(network)
     return network.graph, {
         "samples": {"fitted": len(split.fitted), "held_out": len(split.held_out)},
-        "outputs": reporting.output_rows(output_parts(layout.graph), errors),
+        "outputs": reporting.output_rows(parts, errors),
         "layers": reporting.measured_layer_rows(reference, network, split.judged.spread(max(effort.frames // 4, 4))),
         "relative_latency": round(selector.latency(trial.precision), 3),
         "notes": notes,
     }
-
-
-@dataclass(frozen=True)
-class _Trial:
-    precision: Precision
-    network: Network
-    errors: dict[str, Error]
-
-    @property
-    def worst(self) -> float:
-        return min((error.sqnr for error in self.errors.values()), default=math.inf)
-
-
-def _try(precision: Precision, quantizer: Quantizer, reference: Network, split: Split) -> _Trial:
-    network = Network(quantizer.graph(precision))
-    return _Trial(precision, network, _output_errors(reference, network, split))
-
-
-def _output_errors(reference: Network, network: Network, split: Split) -> dict[str, Error]:
-    return accumulated_errors(reference, network, split.judged, {part.tensor for part in output_parts(reference.graph)})
-
-
-def _spend_more(
-    first: _Trial,
-    selector: Selector,
-    quantizer: Quantizer,
-    reference: Network,
-    split: Split,
-    options: QuantizationSettings,
-    notes: list[str],
-) -> _Trial:
-    """Passes the budget by what the prediction asks for, twice, and then widens everything."""
-    trials = [first]
-    for last_resort in (False, False, True):
-        latest = trials[-1]
-        if latest.worst >= options.goal_sqnr:
-            break
-        wanted = selector.error(latest.precision) * 10 ** ((latest.worst - options.goal_sqnr - _MARGIN_DB) / 10)
-        precision = selector.down_to(latest.precision, 0 if last_resort else wanted)
-        if precision != latest.precision:
-            trials.append(_try(precision, quantizer, reference, split))
-    # Time is spent only where it bought something.
-    acceptable = min(options.goal_sqnr, max(trial.worst for trial in trials) - _MARGIN_DB)
-    chosen = trials[-1] if trials[-1].worst >= options.goal_sqnr else next(t for t in trials if t.worst >= acceptable)
-    latency = selector.latency(chosen.precision)
-    if chosen is not first and latency > options.latency_budget:
-        notes.append(
-            f"within the latency budget of {options.latency_budget:g}x an output had an SQNR of {first.worst:.1f} dB, "
-            f"below `quantization.goal_sqnr` ({options.goal_sqnr:g} dB), so `bits: auto` spent {latency:.2f}x"
-        )
-    if chosen.worst < options.goal_sqnr:
-        notes.append(f"more bits did not bring every output up to `quantization.goal_sqnr` ({options.goal_sqnr:g} dB)")
-    return chosen
-
-
-def _corrected(network: Network, reference: Network, layout: Layout, split: Split, effort: Effort) -> Network:
-    layers = [node for node in layout.convolutions() if is_float(node.inputs[0])]
-    rounds = max(effort.bias_iterations - 1, 0)
-    return correct_biases(reference, network, layers, split.fitted.spread(effort.frames), rounds)
 
 
 def _unbounded(ranges: Ranges) -> set[Tensor]:

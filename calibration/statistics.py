@@ -99,4 +99,4 @@ def histograms(network: Network, samples: Samples, limits: Mapping[Tensor, Array
 def _reach(array: Array, depth: int) -> Array:
     # NumPy reduces slowly over short rows, so several pixels share one.
     rows = array.reshape(-1, depth * math.gcd(array.size // depth, 1 << (_WIDE_ROW // depth).bit_length()))
-    return np.stack([-rows.min(axis=0), rows.max(axis=0)]).reshape(2, -1, depth).max(axis=1)
+    return np.asarray(np.stack([-rows.min(axis=0), rows.max(axis=0)]).reshape(2, -1, depth).max(axis=1))

@@ -210,7 +210,7 @@ def _shifted(mask: Array, classes: Classes) -> Array:
     """A model of two classes takes white as its second, since that is how such masks are drawn."""
     numbers = mask.astype(np.int32)
     if classes.count == 2 and not (numbers == 1).any():
-        return (numbers == UNLABELLED).astype(np.int32)
+        return np.asarray(numbers == UNLABELLED, np.int32)
     return np.where(numbers == UNLABELLED, numbers, numbers + (classes.offset or 0))
 
 

@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 import edgesdk
+from edgesdk.errors import InputError
 from edgesdk.graph.ops.windows import Conv
+from edgesdk.importer.writer import write_model
 from support.calibrating import calibrated, layers_of, settings_for, uneven, unseen_outputs, unseen_sqnr
+from support.litert import LiteRT, sqnr
+from support.sequences import streaming_model
 from support.tflite import Net
 
 
@@ -85,3 +89,26 @@ def test_dead_channels_shared_weights_and_a_huge_bias(tmp_path):
     bias.data[:3] = 0, 1, -1e4
     net.op("CONV_2D", x, weights, bias, **net.nodes[-1].options)
     assert unseen_sqnr(net, calibrated(tmp_path, net, bits=8)) > 35
+
+
+def test_state_is_calibrated_on_whole_streams(tmp_path):
+    model = streaming_model(Net())
+    (tmp_path / "model.tflite").write_bytes(write_model(model))
+    *streams, unseen = np.random.default_rng(0).uniform(-1, 1, (6, 20, 1, 1, 8)).astype(np.float32)
+    for number, frames in enumerate(streams):
+        np.save(tmp_path / f"stream{number}.npy", frames)
+    settings = {
+        "model": str(tmp_path / "model.tflite"),
+        "target": "host",
+        "output": str(tmp_path / "model.edge"),
+        "calibration": {"data": str(tmp_path / "stream*.npy")},
+    }
+    with pytest.raises(InputError, match="sequence: true"):
+        edgesdk.compile(settings)
+    bundle = edgesdk.compile(settings | {"sequence": True})
+    assert bundle.summary["quantization"]["samples"] == {"fitted": 80, "held_out": 20}
+    assert bundle.graph().states[0].current.quantization
+    results = [[runner.run(frame[None])[0] for frame in unseen] for runner in (LiteRT(model), bundle.load())]
+    assert sqnr(*results) > 35
+    evaluated = edgesdk.evaluate(tmp_path / "stream*.npy", config=settings | {"sequence": True})
+    assert evaluated["outputs"][0]["sqnr_db"] > 35
