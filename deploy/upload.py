@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 _TRIES = 3
 # For folders, links and each file's last block.
 _SPARE_BYTES = 64 << 10
+# An SD card can stall for long on a file above this size.
+_SLOW_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def _send(board: Board, path: str, data: bytes, advance: Callable[[int], object]
     # The old file is removed first, since it could be a link to one in a live release.
     receive = f"rm -f {path}; cat >{path} && chmod {file_mode(name):o} {path} && sha256sum <{path} || exit 3"
     for _ in range(_TRIES):
-        with board.shell.start(receive) as command:
+        with board.shell.start(receive, patient=len(data) > _SLOW_BYTES) as command:
             command.on_sent = advance
             command.send(data)
             if command.finish().split()[:1] == [sha256(data)]:

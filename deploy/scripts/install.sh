@@ -61,11 +61,16 @@ lock() {
   live=${live##*/}
 }
 
+digest() { # RELEASE
+  sha256sum 2>/dev/null <"$1/checksums.txt" | cut -c1-12
+}
+
 damage() { # RELEASE: lists the files that do not match their checksums
   [ -s "$1/checksums.txt" ] || { echo checksums.txt; return; }
   cd "$1"
+  found=$(sha256sum -- * 2>/dev/null || true)
   while read -r sum _ file; do
-    [ "$(sha256sum "$file" 2>/dev/null)" = "$sum  $file" ] || printf '%s ' "$file"
+    case $found in *"$sum  $file"*) ;; *) printf '%s ' "$file" ;; esac
   done <checksums.txt
 }
 
@@ -123,14 +128,18 @@ keep_newest() { # COUNT, the live one included
 
 gather() { # TARGET
   mkdir -p "$1"
+  target=$1
+  set --
   for file in checksums.txt $(cut -d' ' -f3 "$here/checksums.txt"); do
     [ -f "$here/$file" ] || fail 1 "the release lacks $file"
-    # Only an upload's files may be shared, since nobody else writes to them.
-    case $here in "$folder"/.staging/*) ln "$here/$file" "$1/" 2>/dev/null && continue ;; esac
-    cp "$here/$file" "$1/" || fail 3 "the release does not fit in $folder; the live release is unchanged"
+    set -- "$@" "$here/$file"
   done
-  chmod -R a+rX "$1"
-  chmod a+x "$1/runner"
+  # Only an upload's files may be shared, since nobody else writes to them.
+  case $here in "$folder"/.staging/*) ln "$@" "$target/" 2>/dev/null && return ;; esac
+  rm -f "$target"/*
+  cp "$@" "$target/" || fail 3 "the release does not fit in $folder; the live release is unchanged"
+  chmod -R a+rX "$target"
+  chmod a+x "$target/runner"
 }
 
 install_release() {
@@ -139,13 +148,12 @@ install_release() {
     fail 3 "$model has files that edgesdk did not install; choose another folder or name"
   mkdir -p "$folder" || fail 3 "cannot write to $folder"
   lock
-  id=$(sha256sum <"$here/checksums.txt" | cut -c1-12)
+  id=$(digest "$here")
   owner=$(fact "$model/current" project)
   [ -z "$owner" ] || [ -n "$replace" ] || [ "$owner" = "$(fact "$here" project)" ] ||
     [ "$(fact "$model/current" identity)" = "$(fact "$here" identity)" ] ||
     fail 2 "the board has another project's model called $name. Give --replace, or set another \`name\`"
-  if [ "${live#*-}" = "$id" ] && cmp -s "$here/checksums.txt" "$model/current/checksums.txt" &&
-    [ -z "$(damage "$model/current")" ]; then
+  if [ "$(digest "$model/current")" = "$id" ] && [ -z "$(damage "$model/current")" ]; then
     self_test "$model/current"
     echo "unchanged"
   else

@@ -3,6 +3,7 @@
 import logging
 import socket
 import subprocess
+import threading
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,6 +13,7 @@ from edgesdk.deploy.ssh.endpoint import Endpoint
 from edgesdk.deploy.ssh.hostkeys import check_host_key, preferred_kinds
 from edgesdk.deploy.ssh.login import log_in
 from edgesdk.deploy.ssh.shell import LINK_FAILURES, LinkError, UnreachableError
+from edgesdk.errors import BoardError
 
 log = logging.getLogger(__name__)
 
@@ -23,22 +25,28 @@ def connect(endpoint: Endpoint, resources: ExitStack) -> paramiko.Transport:
         transport = client_transport(_open_link(endpoint, resources), endpoint.timeout, resources)
         security = transport.get_security_options()
         security.key_types = preferred_kinds(endpoint, security.key_types)
-        transport.start_client(timeout=endpoint.timeout)
-        if not transport.initial_kex_done:
+        greeted = threading.Event()
+        transport.start_client(greeted)
+        if not greeted.wait(endpoint.timeout):
             raise TimeoutError
+        if not transport.is_active():
+            raise transport.get_exception() or EOFError
         check_host_key(endpoint, transport.get_remote_server_key())
         log_in(transport, endpoint)
     except paramiko.ssh_exception.IncompatiblePeer as error:
-        raise UnreachableError(f"{endpoint} has an SSH server that is too old: {error}") from error
+        raise BoardError(f"{endpoint} has an SSH server that is too old: {error}") from error
+    except TimeoutError as error:
+        raise BoardError(f"cannot reach {endpoint}: no answer within {endpoint.timeout:g} s") from error
     except LINK_FAILURES as error:
-        cause = str(error) or f"no answer within {endpoint.timeout:g} s"
-        raise LinkError(f"cannot log in to {endpoint}: {cause}") from error
+        raise LinkError(f"cannot log in to {endpoint}: {str(error) or 'the connection closed'}") from error
     return transport
 
 
 def client_transport(link: Any, timeout: float, resources: ExitStack) -> paramiko.Transport:
     transport = resources.enter_context(paramiko.Transport(link))
-    transport.banner_timeout = transport.handshake_timeout = transport.auth_timeout = timeout
+    transport.auth_timeout = timeout
+    # Later than our own, whose message is clearer.
+    transport.banner_timeout = transport.handshake_timeout = timeout + 1
     return transport
 
 
@@ -57,6 +65,8 @@ def _open_link(endpoint: Endpoint, resources: ExitStack) -> socket.socket | para
             jump = connect(endpoint.jump, resources)
             return jump.open_channel("direct-tcpip", address, ("", 0), timeout=endpoint.timeout)
         link = resources.enter_context(socket.create_connection(address, endpoint.timeout))
+    except TimeoutError:
+        raise
     except (OSError, paramiko.ChannelException) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "text", error)
         raise UnreachableError(f"cannot reach {endpoint}: {cause}") from error

@@ -98,7 +98,7 @@ def _last_jump(hops: str, timeout: float, depth: int) -> Endpoint | None:
 def _lookup(config: str, host: str) -> paramiko.SSHConfigDict:
     try:
         return paramiko.SSHConfig.from_text(config).lookup(host)
-    except paramiko.SSHException as error:
+    except (paramiko.SSHException, KeyError) as error:
         raise InputError(f"~/.ssh/config: {error}") from error
 
 

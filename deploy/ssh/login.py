@@ -17,6 +17,8 @@ from edgesdk.errors import BoardError
 
 PASSPHRASE_VARIABLE = "EDGESDK_KEY_PASSPHRASE"
 _PASSWORD_METHODS = {"password", "keyboard-interactive"}
+# A server hangs up after about this many refusals. Any sooner, it is more likely the link.
+_USUAL_TRIES = 6
 _asking = threading.Lock()
 # Answers by question, so that a retry or another board with the same key does not ask again.
 _answers: dict[str, str] = {}
@@ -35,8 +37,8 @@ class _Login:
         except paramiko.BadAuthenticationType as refusal:
             self.methods = set(refusal.allowed_types)
         except (paramiko.SSHException, EOFError) as error:
-            if "timeout" in str(error) or not (self.transport.is_active() or self.tried):
-                raise ConnectionError("the login got no answer") from error
+            if "timeout" in str(error):
+                raise TimeoutError from error
         self.tried.append(what)
 
     def wants(self, *methods: str) -> bool:
@@ -76,6 +78,8 @@ def log_in(transport: paramiko.Transport, endpoint: Endpoint) -> None:
         login.offer_password("the typed password", typed)
     if transport.is_authenticated():
         return
+    if not transport.is_active() and len(login.tried) < _USUAL_TRIES:
+        raise ConnectionError(f"the connection closed after trying {', '.join(login.tried)}")
     _answers.pop(question, None)
     can_set = password is None and endpoint.password_env and login.methods & _PASSWORD_METHODS
     hint = f"Set {endpoint.password_env}, or give a key" if can_set else f"It takes: {', '.join(sorted(login.methods))}"

@@ -32,7 +32,7 @@ class LinkError(BoardError):
 
 
 class UnreachableError(BoardError):
-    """Nothing answers at the address."""
+    """The connection was refused, or there is no route."""
 
 
 def error_for(status: int, message: str) -> EdgeError:

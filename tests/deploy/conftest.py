@@ -83,7 +83,7 @@ def local(_local, tmp_path):
 
 
 @contextmanager
-def _openssh_with_accounts(folder):
+def _openssh_with_accounts(folder, *more):
     mounts = f"""
     mount -t tmpfs -o mode=755 home /home
     sed 's|^root:.*|root:*:0:0::/home:/bin/sh|' /etc/passwd >/home/passwd
@@ -91,8 +91,16 @@ def _openssh_with_accounts(folder):
     """
     options = ("PasswordAuthentication yes", "PermitEmptyPasswords yes", "PermitRootLogin prohibit-password")
     keys = f"AuthorizedKeysFile .ssh/authorized_keys {folder}/id.pub"
-    with openssh_board(folder, *options, keys, "SetEnv TEST=1", mounts=mounts + _SET_UP) as machine:
+    with openssh_board(folder, *more, *options, keys, "SetEnv TEST=1", mounts=mounts + _SET_UP) as machine:
         yield machine
+
+
+@pytest.fixture
+def pam(tmp_path):
+    """OpenSSH that takes pat's password only as the answer to a question."""
+    options = ("UsePAM yes", "KbdInteractiveAuthentication yes", "PasswordAuthentication no", "PermitEmptyPasswords no")
+    with _openssh_with_accounts(tmp_path / "pam", *options) as machine:
+        yield Machine(machine.settings | {"user": "pat", "identity_file": None}, machine.folder)
 
 
 @contextmanager

@@ -79,11 +79,10 @@ def test_nothing_listening(site):
     assert "cannot reach" in message and "trying again" not in message
 
 
-def test_a_server_that_never_speaks(site, monkeypatch):
-    monkeypatch.setattr("edgesdk.deploy.ssh.shell.RETRY_PAUSES", (0,))
+def test_a_server_that_never_speaks(site):
     with socket.create_server((LOOPBACK, 0)) as silent:
         site.configure(boards={"evm": {"host": LOOPBACK, "port": silent.getsockname()[1], "timeout": 0.2}})
-        assert "cannot log in" in site.deploy(0, expect=3).stderr
+        assert "no answer within 0.2 s" in site.deploy(0, expect=3).stderr
 
 
 @pytest.mark.parametrize("names", ["{name}", "other,{name}", "[127.0.0.*]:*", "hashed"])

@@ -107,6 +107,12 @@ def test_a_password_from_the_prompt_or_the_boards_own_variable(pat, site, typed,
     assert typed.questions == [f"Password for pat@127.0.0.1:{pat.port}: "]
 
 
+def test_keyboard_interactive(pam, site, monkeypatch):
+    monkeypatch.setenv("EDGESDK_PASSWORD", PASSWORD)
+    status(site.use(pam))
+    assert "Accepted keyboard-interactive" in (pam.folder / "log").read_text()
+
+
 def test_an_alias_in_an_included_file(root, site, home):
     ssh_config(home, "Include conf.d/*\nHost *\n  User nobody\n")
     (home / ".ssh" / "conf.d").mkdir()
@@ -117,7 +123,7 @@ def test_an_alias_in_an_included_file(root, site, home):
     assert "no board called 'bank-1'" in status(site, "bank-1", expect=2).stderr
 
 
-@pytest.mark.parametrize("proxy", ["ProxyJump gate", "ProxyJump gate,gate", "ProxyCommand exec {ssh} -W %h:%p gate"])
+@pytest.mark.parametrize("proxy", ["ProxyJump gate", "ProxyJump gate,gate", "ProxyCommand {ssh} -W %h:%p gate"])
 def test_proxies(root, local, site, home, proxy):
     ssh = f"{needs.program('ssh', 'openssh-client')} -q -F {home}/.ssh/config -o StrictHostKeyChecking=accept-new"
     ssh_config(

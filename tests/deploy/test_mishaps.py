@@ -83,7 +83,6 @@ def test_a_cut_at_every_step(pat, site, monkeypatch):
         for cut in cuts:
             cable.faults.append(cut)
             assert site.use(cable, keep=1).deploy(1 - live, expect=None).status == 3 or cut == cuts[-1]
-            cable.faults.clear()
             assert_tidy(pat)
             before, live = live, site.use(pat).live(pat)
             switched.append(live != before)
@@ -98,6 +97,15 @@ def test_a_dropped_link_is_retried(pat, site, silent):
         assert "trying again" in site.use(cable, **{"timeout": timeout} if silent else {}).deploy(0).stderr
         assert site.use(pat).live(pat) == 0
         assert_tidy(pat)
+
+
+def test_a_link_that_drops_anywhere_in_the_login_is_retried(local, site, monkeypatch):
+    monkeypatch.setattr("edgesdk.deploy.ssh.shell.RETRY_PAUSES", (0,))
+    with cable_to(local) as cable:
+        site.use(cable).releases()
+        for cut in range(10, cable.sent - 400, 200):
+            cable.faults, cable.connections = [cut], 0
+            assert site.releases() == [] and cable.connections == 2
 
 
 def test_concurrent_deploys(pat, site):

@@ -1,5 +1,6 @@
 """A cable to a test board that counts what passes, and can be cut or go dead."""
 
+import math
 import select
 import socket
 import socketserver
@@ -10,7 +11,7 @@ from support.boards import LOOPBACK
 
 
 class Cable(socketserver.ThreadingTCPServer):
-    """Fails once the PC has sent as many bytes on one connection as the first entry of `faults`, which is then used up.
+    """Each new connection takes the first entry of `faults`, and fails once the PC has sent that many bytes on it.
 
     A `silent` fault passes nothing more on that connection and tells neither end. Otherwise both ends are closed.
     """
@@ -23,8 +24,6 @@ class Cable(socketserver.ThreadingTCPServer):
         self.settings = machine.settings | {"host": LOOPBACK, "port": self.server_address[1]}
         self.faults, self.silent = [], False
         self.connections = self.sent = self.received = 0
-        # Where each of the PC's writes ended, on the latest connection.
-        self.marks = []
         self.unplugged = threading.Event()
 
 
@@ -32,7 +31,7 @@ class _Connection(socketserver.BaseRequestHandler):
     def handle(self):
         cable, pc = self.server, self.request
         cable.connections += 1
-        cable.marks = marks = [0]
+        left = cable.faults.pop(0) if cable.faults else math.inf
         with suppress(OSError), socket.create_connection(cable.target) as board:
             for end in (pc, board):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -41,13 +40,13 @@ class _Connection(socketserver.BaseRequestHandler):
                     cable.received += len(data)
                     pc.sendall(data)
                     continue
-                if cable.faults and marks[-1] + len(data) >= cable.faults[0]:
-                    board.sendall(data[: cable.faults.pop(0) - marks[-1]])
+                if len(data) >= left:
+                    board.sendall(data[:left])
                     if cable.silent:
                         cable.unplugged.wait()
                     return
                 cable.sent += len(data)
-                marks.append(marks[-1] + len(data))
+                left -= len(data)
                 board.sendall(data)
 
 
