@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,9 @@ from edgesdk.config.preprocess import Preprocess
 from edgesdk.errors import InputError
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Array
+
+# Photos above this size are slow to decode, so their shrunk selves are kept, up to 64 MiB in all.
+_LARGE_PHOTO_PIXELS, _KEPT_PIXELS = 2**20, 2**24
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,17 @@ class Sample:
 class _ImageFile:
     path: Path
     preprocessor: Preprocessor
+    # Shared by the files of a stream: large photos at the input's size, since calibration makes several passes.
+    shrunk: dict[Path, tuple[Image.Image, Framing]]
     count: int = 1
 
     def read(self, rows: list[int]) -> Iterator[Sample]:
-        array, framing = self.preprocessor(read_image(self.path), str(self.path))
+        framed, framing = self.shrunk.get(self.path) or self.preprocessor.frame(read_image(self.path), str(self.path))
+        is_large = math.prod(framing.original) > _LARGE_PHOTO_PIXELS
+        if is_large and (len(self.shrunk) + 1) * math.prod(framing.frame) <= _KEPT_PIXELS:
+            self.shrunk[self.path] = framed, framing
         picture = Picture(functools.partial(read_image, self.path), framing)
-        return (Sample([array], self.path, picture=picture) for _ in rows)
+        return (Sample([self.preprocessor.store(framed)], self.path, picture=picture) for _ in rows)
 
 
 @dataclass(frozen=True)
@@ -155,6 +164,7 @@ def open_samples(
         for number, tensor in enumerate(inputs)
     ]
     preprocessor = functools.cache(lambda tensor: Preprocessor(tensor, settings))
+    shrunk: dict[Path, tuple[Image.Image, Framing]] = {}
 
     def open_file(path: Path) -> _ImageFile | _ArrayFile:
         if path.suffix.lower() in ARRAY_SUFFIXES:
@@ -163,7 +173,7 @@ def open_samples(
         if len(inputs) > 1:
             names = ", ".join(tensor.name for tensor in inputs)
             raise InputError(f"{path} can feed one input only; give an .npz with an array for each of {names}")
-        return _ImageFile(path, preprocessor(inputs[0]))
+        return _ImageFile(path, preprocessor(inputs[0]), shrunk)
 
     files = [open_file(path) for path in found]
     counts = [file.count for file in files]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from edgesdk.errors import InputError
 from edgesdk.graph.tensor import Array
@@ -20,7 +20,7 @@ def read_image(path: Path) -> Image.Image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return _eight_bit(image)
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{path} is not a JPEG, PNG, BMP, GIF, TIFF, WebP, AVIF or PPM image") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"cannot read the image {path}: {error}") from None

@@ -97,7 +97,9 @@ def _piece(shape: Shape, wanted: Wanted) -> Shape | None:
     if wanted.pixels:
         piece = shape[-3:] if len(shape) > 2 and shape[-1] in (1, 3, 4) else shape[-2:]
         counted = shape[: len(shape) - len(piece)]
-        return piece if len(piece) > 1 and all(piece) and math.prod(counted[1:]) == 1 else None
+        # For a colour model, [3, height, width] is more likely one picture in the wrong layout than three grey ones.
+        planar = len(piece) == 2 and counted == (3,) and 3 in wanted.tensor.shape[-3:]
+        return piece if len(piece) > 1 and all(piece) and math.prod(counted[1:]) == 1 and not planar else None
     whole = wanted.tensor.shape
     stacked = len(shape) > 0 and shape[1:] == whole
     joined = len(shape) == len(whole) > 0 and shape[1:] == whole[1:] and shape[0] % whole[0] == 0

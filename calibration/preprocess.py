@@ -127,16 +127,24 @@ class Preprocessor:
                 raise InputError(f"`preprocess.resize` is {list(settings.resize)}, but {about}")
 
     def __call__(self, image: Image.Image, name: str) -> tuple[Array, Framing]:
+        framed, framing = self.frame(image, name)
+        return self.store(framed), framing
+
+    def frame(self, image: Image.Image, name: str) -> tuple[Image.Image, Framing]:
+        """The picture at the input's size."""
         framing = self._framing(image.size, name)
         mode = "L" if self._layout.channels == 1 else "RGB"
         scaled = image if image.mode == mode else image.convert(mode)
         scaled = scaled.resize(framing.scaled, _FILTERS[self._settings.interpolation])
         framed = Image.new(mode, framing.frame, (self._settings.pad_value,) * len(mode))
         framed.paste(scaled, framing.corner)
+        return framed, framing
+
+    def store(self, framed: Image.Image) -> Array:
         planes = framed.split()[:: -1 if self._settings.color == "bgr" else 1]
         stored = [table.take(np.asarray(plane)) for table, plane in zip(self._stored, planes, strict=True)]
         array = np.stack(stored, axis=0 if self._layout.channels_first else -1)
-        return np.broadcast_to(array, self._shape).copy(), framing
+        return np.broadcast_to(array, self._shape).copy()
 
     def _framing(self, original: Size, name: str) -> Framing:
         settings, frame = self._settings, self._layout.size

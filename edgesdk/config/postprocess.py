@@ -47,7 +47,7 @@ class Postprocess(Section):
     )
     anchors: ProjectPath | tuple[tuple[float, float, float, float], ...] | None = Field(
         None,
-        description="For an ssd model that ends in box offsets and scores: a .npy file or list of (y, x, height, width).",
+        description="For an ssd that ends in box offsets and scores: a .npy file or list of (y, x, height, width).",
     )
     box_scales: tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat] = Field(
         (10.0, 10.0, 5.0, 5.0), description="With `anchors`: what the offsets (y, x, height, width) are divided by."
@@ -68,7 +68,7 @@ class Postprocess(Section):
             raise ValueError("detection needs a format: ssd, yolov5, yolov8 or yolox")
         elif self.format in ("yolov5", "yolov8") and self.boxes is None:
             raise ValueError(
-                f"{self.format} needs boxes: normalized (as TFLite exports give them) or boxes: pixels (as ONNX ones do)"
+                f"{self.format} needs boxes: normalized (usual in TFLite exports) or boxes: pixels (usual via ONNX)"
             )
         elif self.format == "yolox" and self.boxes == "normalized":
             raise ValueError("yolox gives offsets on a grid of pixels, never normalized boxes")

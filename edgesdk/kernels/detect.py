@@ -20,7 +20,7 @@ from edgesdk.graph.ops.selection import Detect
 from edgesdk.kernels.floats import at_least, at_most, bits_of, exp, from_bits, logistic
 from edgesdk.kernels.folds import Folds, Term
 from edgesdk.kernels.launch import Context, Launch, View, lowers
-from edgesdk.kernels.loops import power_below
+from edgesdk.kernels.loops import power_below, vectorize
 from edgesdk.kernels.ports import Index, Input, Output
 from edgesdk.kernels.ranking import Ranker, ordinal
 from edgesdk.kernels.rounding import f32
@@ -77,7 +77,7 @@ def decode_boxes(cpu: Cpu, table: Input, *ports: Input | Output, op: Detect) -> 
     corners = [y - height * f32(0.5), x - width * f32(0.5), y + height * f32(0.5), x + width * f32(0.5)]
     # NaN has other bits on Arm than on x86.
     boxes[box, row] = hl.mux(row, [*(bits_of(hl.select(hl.is_nan(c), f32(0), c)) for c in corners), hl.Expr(0)])
-    _in_vectors(boxes.func.reorder(row, box).bound(row, 0, 5).unroll(row), box, boxes.shape[1], cpu)
+    vectorize(boxes.func.reorder(row, box).bound(row, 0, 5).unroll(row), [box], [boxes.shape[1]], cpu.lanes, 1)
 
 
 def all_scores(cpu: Cpu, table: Input, scores: Output, *, op: Detect) -> None:
@@ -127,7 +127,7 @@ def suppress(cpu: Cpu, boxes: Input, leaders: Input, scores: Output, following: 
     if op.contest == "all_classes":
         key = hl.select(taken < op.per_class, key, _OUT)
     following[group, row] = hl.select(group == winner, hl.mux(row, [key, box, taken]), leaders[group, row])
-    _in_vectors(following.func.bound(row, 0, 3).unroll(row), group, op.groups, cpu)
+    vectorize(following.func.bound(row, 0, 3).unroll(row), [group], [op.groups], cpu.lanes, 1)
 
 
 def report_boxes(cpu: Cpu, boxes: Input, history: Input, table: Input, *outputs: Output, op: Detect) -> None:
@@ -199,8 +199,3 @@ def _overlap(boxes: Input, first: Index, second: Index) -> hl.Expr:
     )
     shared = height * width
     return hl.select((areas[0] > f32(0)) & (areas[1] > f32(0)), shared / (areas[0] + areas[1] - shared), f32(0))
-
-
-def _in_vectors(func: hl.Func, index: hl.Var, count: int, cpu: Cpu) -> None:
-    if count > 1:
-        func.vectorize(index, min(cpu.lanes, power_below(count)), hl.TailStrategy.ShiftInwards)

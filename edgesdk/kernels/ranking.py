@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import halide as hl
 
 from edgesdk.kernels.floats import bits_of
-from edgesdk.kernels.loops import power_below
+from edgesdk.kernels.loops import power_below, vectorize
 from edgesdk.kernels.ports import Index
 from edgesdk.kernels.rounding import f32
 
@@ -36,7 +36,7 @@ class Ranker:
         """`count` values, computed once and in vectors."""
         func, index = hl.Func(name), hl.Var("index")
         func[self._at(index)] = value(index)
-        self._in_vectors(func.compute_at(self.level).bound(index, 0, count), index, count)
+        vectorize(func.compute_at(self.level).bound(index, 0, count), [index], [count], self.lanes, 1)
         return lambda position: hl.Expr(func[self._at(position)])
 
     def best(self, key: Key, count: int, wanted: hl.Expr | None = None) -> tuple[hl.Expr, hl.Expr]:
@@ -73,24 +73,28 @@ class Ranker:
         return lambda place: hl.clamp(order(place), 0, count - 1)
 
     def _by_counting(self, keys: Key, count: int) -> Key:
-        """A key's place is the number of keys that come before it."""
-        places, order, index, other = hl.Func("places"), hl.Func("order"), hl.Var("index"), hl.RDom([(0, count)]).x
+        """A key's place is the number of keys that come before it. Blocks of keys count side by side."""
         block, lane, width = hl.Var("block"), hl.Var("lane"), min(self.lanes, power_below(count))
-        own = hl.min(block * width, count - width) + lane
-        before = (keys(other) > keys(own)) | ((keys(other) == keys(own)) & (other < own))
-        tally, at = hl.Func("tally"), [lane, *self._at(block)]
-        tally[at] = 0
-        tally[at] += hl.i32(before)
-        tally.compute_at(self.level).bound(lane, 0, width).vectorize(lane)
-        tally.update().reorder(lane, other, block).vectorize(lane)
-        home = hl.min(index // width, (count - 1) // width)
-        places[self._at(index)] = tally[
-            [hl.clamp(index - hl.min(home * width, count - width), 0, width - 1), *self._at(home)]
-        ]
+        start = hl.min(block * width, count - width)
+        earlier, among, later = hl.RDom([(0, count)]), hl.RDom([(0, width)]), hl.RDom([(0, count)])
+        earlier.where(earlier.x < start)
+        later.where(later.x >= start + width)
+        own, neighbour = keys(start + lane), keys(start + among.x)
+        places, at = hl.Func("places"), [lane, *self._at(block)]
+        places[at] = start
+        places[at] -= hl.i32(keys(earlier.x) < own)
+        places[at] += hl.i32((neighbour > own) | ((neighbour == own) & (among.x < lane)))
+        places[at] += hl.i32(keys(later.x) > own)
+        for update, other in enumerate((earlier, among, later)):
+            places.update(update).reorder(lane, other.x).vectorize(lane)
 
+        # The last block overlaps the one before, which only writes some entries twice.
+        order, index, each = hl.Func("order"), hl.Var("index"), hl.RDom([(0, width), (0, -(-count // width))])
         order[self._at(index)] = hl.undef(hl.Int(32))
-        order[self._at(hl.clamp(places[self._at(other)], 0, count - 1))] = other
+        place = hl.clamp(places[[each.x, *self._at(each.y)]], 0, count - 1)
+        order[self._at(place)] = hl.min(each.y * width, count - width) + each.x
         order.compute_at(self.level).bound(index, 0, count).update().unscheduled()
+        places.compute_at(order, each.y).vectorize(lane)
         return lambda place: order[self._at(place)]
 
     def _by_digits(self, keys: Key, count: int, passes: int) -> Key:
@@ -121,14 +125,10 @@ class Ranker:
         cursor = count + digit(position)
         place = cell(cursor)
         table[self._at(hl.scatter([cursor, hl.clamp(place, 0, count - 1)]))] = hl.gather([place + 1, position])
-        self._in_vectors(table.compute_at(self.level).bound(index, 0, count + _DIGITS + 1), index, _DIGITS)
+        vectorize(table.compute_at(self.level).bound(index, 0, count + _DIGITS + 1), [index], [_DIGITS], self.lanes, 1)
         for update in range(3):
             table.update(update).unscheduled()
         return cell
 
     def _at(self, position: Index) -> list[Index]:
         return [position, *self.outer]
-
-    def _in_vectors(self, func: hl.Func, index: hl.Var, count: int) -> None:
-        if count > 1:
-            func.vectorize(index, min(self.lanes, power_below(count)), hl.TailStrategy.ShiftInwards)

@@ -10,7 +10,7 @@ import numpy as np
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph import Node
 from edgesdk.graph.ops.spectral import ComplexPart, Fourier
-from edgesdk.kernels.floats import bits_of
+from edgesdk.kernels.floats import bits_of, from_bits
 from edgesdk.kernels.launch import Context, Launch, Split, View, lowers
 from edgesdk.kernels.loops import power_below, shared_launch, vectorize
 from edgesdk.kernels.ports import Index, Input, Output
@@ -65,7 +65,7 @@ def lower_complex_part(node: Node, op: ComplexPart, context: Context) -> list[La
 
 def complex_part(cpu: Cpu, source: Input, output: Output, *, part: str, extents: tuple[int]) -> None:
     index = hl.Var("index")
-    real, imaginary = (hl.reinterpret(hl.Float(32), hl.u32(source[index] >> shift)) for shift in (0, 32))
+    real, imaginary = (from_bits(hl.u32(source[index] >> shift)) for shift in (0, 32))
     # Squares overflow float32 long before the magnitude does.
     magnitude = hl.f32(hl.sqrt(hl.f64(real) * hl.f64(real) + hl.f64(imaginary) * hl.f64(imaginary)))
     output[index] = output.encode({"magnitude": magnitude, "real": real, "imaginary": imaginary}[part])

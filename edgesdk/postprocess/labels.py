@@ -47,7 +47,7 @@ def read_labels(path: Path) -> tuple[str, ...]:
         return tuple(numbered.get(number, PLACEHOLDERS[0]) for number in range(max(numbered) + 1))
     if "" in lines[: max(rows)]:
         raise InputError(
-            f"{path}, line {lines.index('') + 1} is empty: delete it, or write {PLACEHOLDERS[0]} for a class with no name"
+            f"{path}, line {lines.index('') + 1} is empty: delete it, or write {PLACEHOLDERS[0]} for an unnamed class"
         )
     return tuple(map(_unquoted, rows.values()))
 

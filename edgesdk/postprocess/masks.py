@@ -38,7 +38,7 @@ class MaskReader:
         else:
             mask = (scores[..., 0] > self._midpoint if self.binary else scores[..., 0]).astype(np.int32)
         if framing is None:
-            return mask
+            return np.asarray(mask)
         columns, rows = (_cells(framing, axis, mask.shape[1 - axis]) for axis in (0, 1))
         return np.asarray(np.pad(mask, 1, constant_values=OUTSIDE)[rows + 1][:, columns + 1])
 

@@ -95,6 +95,10 @@ def test_arrays_of_pixels_are_preprocessed_like_images(tmp_path):
     np.testing.assert_array_equal(stacked(open_samples(tmp_path / "[ab].*", [IMAGE], settings)), expected)
     with pytest.raises(InputError, match="whole numbers from 0 to 255"):
         list(open_samples(tmp_path / "c.npy", [IMAGE], settings))
+    for planar in (pixels.transpose(0, 3, 1, 2), pixels[0].transpose(2, 0, 1)):
+        np.save(tmp_path / "c.npy", planar)
+        with pytest.raises(InputError, match=r"\[N, height, width, channels\]"):
+            open_samples(tmp_path / "c.npy", [IMAGE], settings)
 
 
 def test_a_sequence_resets_at_each_file_and_is_never_split(tmp_path):

@@ -36,6 +36,14 @@ def test_padded_borders_are_as_right_as_the_middle(tmp_path, bits, least):
     assert any(isinstance(node.op, Elementwise) for node in bundle.graph().nodes) == (bits == 32)
 
 
+@pytest.mark.slow
+def test_the_fraction_of_the_mean_goes_into_the_bias(tmp_path):
+    net = Net()
+    net.conv(net.input((1, 8, 8, 3)), 8, padding="VALID")
+    (ours,) = edgesdk.load(folded(tmp_path, net, 16).path).run(PIXELS[:1])
+    assert sqnr(reference(net.model(), (PIXELS[:1] - MEAN) / STD)[0], ours) > 70
+
+
 def test_a_quantized_nchw_input_gets_the_bytes_that_preprocessing_gives(tmp_path):
     net = Net("int8")
     x = net.input((1, 3, 8, 8), -3.5, 3.5)

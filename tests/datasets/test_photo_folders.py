@@ -60,6 +60,15 @@ def test_exif_rotation(tmp_path, orientation, turns):
     np.testing.assert_array_equal(read(tmp_path), PIXELS)
 
 
+def test_a_large_photo_is_decoded_once(tmp_path):
+    Image.fromarray(PIXELS).resize((1600, 1200)).save(tmp_path / "large.jpg")
+    samples = open_samples(tmp_path, INPUTS)
+    (first,) = samples
+    (tmp_path / "large.jpg").unlink()
+    (second,) = samples
+    np.testing.assert_array_equal(first.inputs, second.inputs)
+
+
 def test_folders_are_walked_in_order_without_their_clutter(tmp_path, caplog):
     folder = tmp_path / "data [old]"
     touch_images(folder, "b.png", "A/2.JPEG", "A/1.png", ".git/x.png", "__MACOSX/._b.png", "._b.png", "b.annotated.jpg")

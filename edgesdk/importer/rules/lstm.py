@@ -170,9 +170,10 @@ def _stacked(node: SourceNode, builder: Builder, role: str, positions: list[int]
     tensors = [node.input(position) for position in positions]
     diagonal = role == "recurrent" and node.options.get("diagonal_recurrent_tensors")
     blocks = [np.diag(_signed(tensor).ravel()) if diagonal else _signed(tensor) for tensor in tensors]
-    if any(block.shape != shape or block.dtype != blocks[0].dtype for block in blocks):
-        raise ValueError(f"its {role} weights must be of one type and of shape {list(shape)}")
-    if blocks[0].dtype.kind == "f":
+    dtype = _signed(node.input(_INPUT_WEIGHTS[1])).dtype
+    if any((block.shape, block.dtype) != (shape, dtype) for block in blocks):
+        raise ValueError(f"its {role} matrices must be {dtype}{list(shape)}")
+    if dtype.kind == "f":
         return builder.constant(role, np.concatenate(blocks))
     scales = [np.broadcast_to(_quantization(tensor).scale, shape[0]) for tensor in tensors]
     return builder.constant(role, np.concatenate(blocks), Quantization.of(np.concatenate(scales), axis=0))
