@@ -33,17 +33,19 @@ def lower_depthwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
     multiply = best_multiply(cpu, image.dtype, sums.weights)
     if multiply.name == "sadalp":
         multiply = wide_multiply(cpu)
-    block, fold = _choose_block(cpu, outputs, columns if len(node.inputs) == 3 else 1)
-
-    # A second output row is free when it needs only the input row that would pad the last group.
-    has_spare_row = window.size[0] % multiply.group and window.stride[0] == window.dilation[0] == 1
-    together = 2 if has_spare_row and (context.stripe or rows) > 1 else 1
-    taps = np.zeros((together, round_up(window.size[0], multiply.group), window.size[1], outputs), multiply.weight)
-    for row in range(together):
+    together = _rows_together(multiply, window, context.stripe or rows)
+    lines = round_up((together - 1) * window.stride[0] + window.size[0], multiply.group)
+    channel_bytes = lines * (columns * window.stride[1] + window.span(1)) * multiply.staged_bytes
+    most_pixels = columns if len(node.inputs) == 3 else 1  # the epilogue's operands are read a pixel at a time
+    block, fold = _choose_block(cpu, multiply, outputs, most_pixels, context.scratch_budget // channel_bytes)
+    # Rows that share groups of inputs have their taps at different places within them.
+    versions = together if multiply.group > 1 else 1
+    taps = np.zeros((versions, round_up(window.size[0], multiply.group), window.size[1], outputs), multiply.weight)
+    for row in range(versions):
         taps[row, row : row + window.size[0]] = sums.weights[..., 0].transpose(1, 2, 0)
     starts = np.minimum(np.arange(0, outputs, block), outputs - block)
     channels = (starts[:, None] + np.tile(np.arange(block), fold)).ravel()
-    weights = taps[..., channels].reshape(together, -1, multiply.group, window.size[1], len(starts), block * fold)
+    weights = taps[..., channels].reshape(versions, -1, multiply.group, window.size[1], len(starts), block * fold)
 
     epilogue, tables = epilogue_of(node, op, sums, channels)
     bias = starting_sums(sums, multiply, image.dtype)[channels]
@@ -54,7 +56,14 @@ def lower_depthwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
         depthwise,
         [View(image, image.shape, raw=True), padding, weights.transpose(4, 0, 1, 3, 5, 2), bias, *tables],
         [View(output, (images, rows, columns * outputs), raw=True)],
-        {"multiply": multiply, "epilogue": epilogue, "window": window, "outputs": outputs, "block": block},
+        {
+            "multiply": multiply,
+            "epilogue": epilogue,
+            "window": window,
+            "outputs": outputs,
+            "block": block,
+            "together": together,
+        },
         rows=Rows(1),
         split=Split(1, together),
         relaxed=not context.exact and may_relax(op.epilogue),
@@ -62,13 +71,20 @@ def lower_depthwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
 
 
 def depthwise(
-    cpu: Cpu, *ports: Input | Output, multiply: Multiply, epilogue: Epilogue, window: Window, outputs: int, block: int
+    cpu: Cpu,
+    *ports: Input | Output,
+    multiply: Multiply,
+    epilogue: Epilogue,
+    window: Window,
+    outputs: int,
+    block: int,
+    together: int,
 ) -> None:
-    """Works on a `block` of channels of one or two rows at a time. A narrow block spans several pixels."""
+    """Works on a `block` of channels of `together` rows at a time. A narrow block spans several pixels."""
     (source, padding, weights, bias, *tables), result = sort_ports(ports)
     _, rows, _ = open_output(result)
     images, height, width = *result.shape[:2], result.shape[2] // outputs
-    blocks, together, groups, taps, lanes, _ = weights.shape
+    blocks, versions, groups, taps, lanes, _ = weights.shape
     fold, stride = lanes // block, window.stride[1]
     stores = store_loop(cpu, lanes)
     _, (lane, piece, row, across, which, strip, image) = loops(
@@ -85,7 +101,9 @@ def depthwise(
     # Folded pixels must be neighbours in memory, so with a stride each phase of the columns is kept apart.
     phases = stride if fold > 1 else 1
     kept = ceil_div((width - 1) * stride + window.span(1), phases)
-    staged = scratch_func(multiply, [multiply.group, kept * block, phases, groups], [b, s, n])
+    lines = (together - 1) * window.stride[0] + window.size[0]
+    staged_groups = ceil_div(lines, multiply.group)
+    staged = scratch_func(multiply, [multiply.group, kept * block, phases, staged_groups], [b, s, n])
     for phase in range(phases):
         left = min(kept, max(0, ceil_div(window.padding[1] - phase, phases)))
         right = max(left, min(kept, ceil_div(window.padding[1] + source.shape[2] - phase, phases)))
@@ -93,11 +111,13 @@ def depthwise(
             if begin == end:
                 continue
             run = 1 if is_padding else vector_loop(end - begin, fold).width
-            _, (member, c, pixel, vector, group) = loops(multiply.group, block, run, ceil_div(end - begin, run), groups)
+            _, (member, c, pixel, vector, group) = loops(
+                multiply.group, block, run, ceil_div(end - begin, run), staged_groups
+            )
             column, channel = hl.min(begin + vector * run, end - run) + pixel, first_channel(b) + c
             stored = zero = zero_at(padding, channel)
             if not is_padding:
-                tap = hl.min(group * multiply.group + member, window.size[0] + together - 2)
+                tap = hl.min(group * multiply.group + member, lines - 1)
                 y = rows.start(s * together, together) * window.stride[0] + tap * window.dilation[0] - window.padding[0]
                 x = column * phases + phase - window.padding[1]
                 inside = source[channel // (outputs // source.shape[3]), x, hl.clamp(y, 0, source.shape[1] - 1), n]
@@ -110,11 +130,12 @@ def depthwise(
     _, (term, tap, group) = loops(multiply.group, taps, groups)
     reach = tap * window.dilation[1]
     position = (first_column(a) * (stride // phases) + reach // phases) * block + k
+    line, version = (group, j) if versions > 1 else (group + j * window.stride[0], 0)
     index = [k, j, a, b, s, n]
     sums[index] = with_aligned_stack(bias[b * lanes + k])
     sums[index] += multiply.term(
-        lambda at: staged[at, position, reach % phases, group, b, s, n],
-        lambda at: weights[at, k, tap, group, j, b],
+        lambda at: staged[at, position, reach % phases, line, b, s, n],
+        lambda at: weights[at, k, tap, group, version, b],
         term,
     )
     sums.store_in(REGISTERS).compute_at(result.func, across).vectorize(k).unroll(j)
@@ -132,11 +153,23 @@ def depthwise(
     last_update(result.func).vectorize(lane).unroll(piece).unroll(row)
 
 
-def _choose_block(cpu: Cpu, channels: int, most_pixels: int) -> tuple[int, int]:
+def _rows_together(multiply: Multiply, window: Window, rows: int) -> int:
+    """How many output rows share their staged input."""
+    if window.dilation[0] > 1 or window.stride[0] >= window.size[0]:
+        return 1
+    if multiply.group == 1:
+        return min((count for count in (1, 2, 4) if count <= rows), key=lambda n: round_up(rows, n) * (1 + 0.6 / n))
+    # A second row is free when it needs only the input row that would pad the last group.
+    return 2 if window.size[0] % multiply.group and window.stride[0] == 1 and rows > 1 else 1
+
+
+def _choose_block(cpu: Cpu, multiply: Multiply, channels: int, most_pixels: int, most_channels: int) -> tuple[int, int]:
     """How many channels, of how many neighbouring pixels, one step computes. Both are powers of two."""
-    widths = [1 << power for power in range((4 * cpu.lanes).bit_length())]
-    choices = [(width, 1) for width in widths if width <= channels]
-    if channels in widths:
+    # Without groups, several rows are summed at once, which leaves registers for fewer channels.
+    vectors = 4 if multiply.group > 1 else 2
+    widths = [1 << power for power in range((vectors * cpu.lanes).bit_length())]
+    choices = [(width, 1) for width in widths if width <= min(channels, max(most_channels, cpu.lanes))]
+    if channels in widths and (channels, 1) in choices:
         choices += [(channels, width // channels) for width in widths if 1 < width // channels <= most_pixels]
 
     def cycles(choice: tuple[int, int]) -> float:
