@@ -101,6 +101,10 @@ class Folds:
         self.spread = (folded[0] or few_channels) and extents[self.axes[0]] >= NARROW
         self.channels = [self.index[0]] if self.spread and few_channels else []
         self.rest = self.kept[len(self.channels) :]
+        self.piece = vector_width(extents[self.tiled_axis], cpu.lanes, 1 if self.tiled_axis else 4)
+        # Pieces side by side read a short row in one pass, and not each of its cache lines twice.
+        whole_row = not self.tiled_axis and extents[0] % self.piece == 0 and extents[0] <= 6 * cpu.lanes
+        self.tile = extents[0] if whole_row else self.piece
         self.level = hl.LoopLevel(output.func, self.rest[0])
 
     def fold(self, term: Term, combine: Combine, identity: hl.Expr, batch: int = 1) -> hl.Expr:
@@ -119,7 +123,10 @@ class Folds:
 
         def in_vectors(stage: Any) -> None:
             for var in vectors:
-                stage.vectorize(var)
+                if self.spread or self.tile == self.piece:
+                    stage.vectorize(var)
+                else:
+                    stage.vectorize(var, self.piece).unroll(var)
 
         def add_blocks(start: int, steps: int, blocks: int, first_lane: int = 0) -> None:
             """Each step takes `blocks` vectors from `start` on, without the lanes below `first_lane`."""
@@ -202,8 +209,7 @@ class Folds:
                 func.unroll(step)
             return
         tiled, lane = self.kept[0], hl.Var("lane")
-        width = vector_width(self.extents[self.tiled_axis], self.cpu.lanes, 1 if self.tiled_axis else 4)
-        func.split(tiled, tiled, lane, width, hl.TailStrategy.ShiftInwards).vectorize(lane).never_partition([tiled])
+        func.split(tiled, tiled, lane, self.tile, hl.TailStrategy.ShiftInwards).vectorize(lane).never_partition([tiled])
         if self.tiled_axis:
             func.reorder(inside[0], lane, *inside[1:], *self.kept).unroll(inside[0])
         else:

@@ -122,7 +122,10 @@ def _pool(
     output[index] = stored
 
     lanes = 8 * cpu.vector_bytes // kind.bits() if plain else cpu.lanes
-    across.func.compute_at(output.func, vectorize(output.func, index, extents, lanes, 2 if narrow else 4))
+    step = vectorize(output.func, index, extents, lanes, 2 if narrow else 4)
+    across.func.compute_at(output.func, step)
+    if narrow:
+        output.func.partition(step, hl.Partition.Auto)
     loads_if_shared = (down.size + 1) * window.stride[1] + across.size
     if narrow or 3 * loads_if_shared < 2 * down.size * across.size:
         row = down.func.in_().compute_at(output.func, y).bound(x, 0, source.shape[2])

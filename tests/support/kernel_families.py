@@ -86,7 +86,7 @@ def reduce(cases):
         ("mean", (1, 7, 7, 130), (1, 2), "int8 int8"),
         ("mean", (1, 37, 31, 3), (1, 2), "uint8c int16c"),
         ("mean", (2, 23, 19, 16), (1, 2), "float32 float32"),
-        ("mean", (1, 20, 20, 40), (1, 2), "uint8 uint8"),
+        ("mean", (1, 20, 20, 96), (1, 2), "uint8 uint8"),
         ("mean", (5, 21), (1,), "int8c int8c"),
         ("mean", (3, 9), (1,), "int32 int32"),
         ("sum", (70000,), (0,), "int16 float32"),
