@@ -94,7 +94,7 @@ def _lowest_outside(starts: Ints, stops: Ints) -> int:
     return int(candidates[np.append(candidates[:-1] <= starts[order], True).argmax()])
 
 
-def allocate(blocks: Sequence[Block]) -> list[int]:
+def allocate(blocks: Sequence[Block], search: bool = True) -> list[int]:
     """An offset for each block. They are sums of the parts' bounds, so they are aligned as those are."""
     bound = lower_bound(blocks)
     best: list[int] = []
@@ -105,7 +105,7 @@ def allocate(blocks: Sequence[Block]) -> list[int]:
             best = offsets
         if extent(blocks, best) == bound:
             return best
-    return _search(blocks, best, bound) if len(blocks) <= _SEARCH_BLOCKS else best
+    return _search(blocks, best, bound) if search and len(blocks) <= _SEARCH_BLOCKS else best
 
 
 def _by_size(block: Block) -> tuple[int, int]:

@@ -45,7 +45,9 @@ class Chain:
 def works_in_patches(node: Node) -> bool:
     """Whether the kernel may be Winograd's, which computes four rows at a time. Others compute at most two."""
     op = node.op
-    return isinstance(op, Conv) and (op.window.size, op.window.stride, op.groups) == ((3, 3), (1, 1), 1)
+    if not isinstance(op, Conv) or node.inputs[0].dtype.itemsize > 1:
+        return False
+    return (op.window.size, op.window.stride, op.groups) == ((3, 3), (1, 1), 1)
 
 
 def schedule(nodes: Sequence[Node], inner: Collection[Tensor], rows: int, overlay: Overlay | None) -> Chain:

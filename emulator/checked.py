@@ -23,7 +23,7 @@ class _Span(NamedTuple):
 
 
 class CheckedModel(Model):
-    """A kernel that reads what its plan does not promise gets noise, and gives other results than in a plain `Model`."""
+    """A kernel that reads what its plan does not promise gets noise, so its results differ from a plain `Model`'s."""
 
     def __init__(self, folder: PathLike, plan: Plan, threads: int = 1, **options: Any) -> None:
         super().__init__(folder, threads, **options)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from edgesdk.codegen.cpus import Cpu, host_cpu
 from edgesdk.emulator.allocation import load
-from edgesdk.emulator.chain import works_in_patches
 from edgesdk.emulator.layout import Layout, lay_out
 from edgesdk.emulator.ordering import candidate_orders
 from edgesdk.emulator.plan import Compute, Plan
@@ -36,12 +35,12 @@ _NAMED_LAYERS = 8
 
 
 def plan_memory(graph: Graph, settings: "MemorySettings | None" = None, cpu: Cpu | None = None) -> Plan:
-    """The fastest plan that meets `settings`, verified. Without settings, every tensor is kept whole.
+    """The fastest plan that meets `settings`, verified. Without settings, a quick one of whole tensors.
 
     Only a limit makes the plan depend on `cpu` (default: this PC's), whose kernels' scratch counts toward it.
     """
     if settings is None:
-        plan = _Planner(graph, [("main", None)], None, cpu).plan(Striping({}, 0))
+        plan = _Planner(graph, [("main", None)], None, cpu).plan(Striping({}, 0), search=False)
     else:
         plan = _Planner(graph, [(space.name, space.size) for space in settings.spaces], settings.limit, cpu).best()
     verify_plan(graph, plan)
@@ -60,10 +59,10 @@ class _Planner:
         self.whole = layouts[self.order]
         self.whole_peak = max(loads[tuple(graph.nodes)])
 
-    def plan(self, striping: Striping) -> Plan:
+    def plan(self, striping: Striping, search: bool = True) -> Plan:
         layout = lay_out(self.graph, self.order, self.views, striping.chains) if striping.chains else self.whole
         return replace(
-            fill_spaces(layout, self.capacities),
+            fill_spaces(layout, self.capacities, search),
             chains=tuple(chain.nodes for _, chain in sorted(striping.chains.items())),
             whole_tensor_peak=self.whole_peak + layout.state_bytes,
         )
@@ -100,18 +99,18 @@ class _Planner:
     def first_guess(self) -> Striping | None:
         if self.limit:
             available = self.limit - self.whole.state_bytes
-            return self.leaving_room(available, least=0) or self.striper.cheapest(available)
+            return self.leaving_room(available, least=0, share=1) or self.striper.cheapest(available)
         # Winograd's kernels need scratch to be fast, and it should come out of the whole-tensor peak, not on top.
-        if any(map(works_in_patches, self.order)):
-            return self.leaving_room(self.whole_peak, _LEAST_DEFAULT_SCRATCH) or self.free
+        if share := self.striper.patch_share:
+            return self.leaving_room(self.whole_peak, _LEAST_DEFAULT_SCRATCH, share) or self.free
         return self.free
 
-    def leaving_room(self, total: int, least: int) -> Striping | None:
-        """The striping that leaves as much of `total` for scratch as is worth its time, and at least `least`."""
+    def leaving_room(self, total: int, least: int, share: float) -> Striping | None:
+        """Leaves `least` or more of `total` for scratch: as much as is worthwhile if `share` of the work gains."""
         for room in (room for room in _SCRATCH_ROOMS if room >= least):
             if self.free.peak <= total - room:
                 return self.free
-            if found := self.striper.cheapest(total - room, _SCRATCH_WORTH / room):
+            if found := self.striper.cheapest(total - room, share * _SCRATCH_WORTH / room):
                 return found
         return None
 

@@ -10,7 +10,7 @@ from edgesdk.emulator.layout import STATE_BLOCK, Layout
 from edgesdk.emulator.plan import STATE_SPACE, Address, Compute, Move, Plan, Space
 
 
-def fill_spaces(layout: Layout, capacities: Sequence[tuple[str, int | None]]) -> Plan:
+def fill_spaces(layout: Layout, capacities: Sequence[tuple[str, int | None]], search: bool) -> Plan:
     """Each space in turn takes the blocks with the most traffic per byte. The last takes the rest, however large."""
     blocks = layout.blocks()
     in_use = (load(blocks.values(), len(layout.steps) + 2) + layout.state_bytes).tolist()
@@ -19,8 +19,9 @@ def fill_spaces(layout: Layout, capacities: Sequence[tuple[str, int | None]]) ->
     homes: dict[int, Address] = {STATE_BLOCK: Address(len(capacities), 0)}
     for index, (name, capacity) in enumerate(capacities):
         numbers, left = list(blocks), list(blocks.values())
-        offsets = dict(enumerate(allocate(left)))
-        if capacity and index + 1 < len(capacities) and extent(left, list(offsets.values())) > capacity:
+        is_last = index + 1 == len(capacities)
+        offsets = dict(enumerate(allocate(left, search and is_last)))
+        if capacity and not is_last and extent(left, list(offsets.values())) > capacity:
             busiest_first = sorted(offsets, key=lambda k: -traffic[numbers[k]] / top(left[k]))
             offsets = first_fit(left, busiest_first, capacity)
         spaces.append(Space(name, extent([blocks.pop(numbers[k]) for k in offsets], list(offsets.values()))))

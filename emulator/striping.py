@@ -94,6 +94,7 @@ class Striper:
         fixed = (size for size, free in zip(during, self.stripeable, strict=True) if not free)
         self.floor = max([before[0], before[-1], *fixed])
         self.total_work = 1 + sum(map(_work, order))
+        self.patch_share = sum(_work(node) for node in order if works_in_patches(node)) / self.total_work
         self._options: dict[tuple[int, int], list[_Option]] = {}
         self._windows: dict[Tensor, NDArray[np.int64]] = {}
 

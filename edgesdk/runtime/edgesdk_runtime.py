@@ -238,7 +238,7 @@ class Model:
 
 
 class _PythonSteps:
-    """Each step ships a file whose `prepare(settings)` returns `step(inputs, outputs)`, with a `reset` if it needs one."""
+    """Each step ships a file whose `prepare(settings)` returns `step(inputs, outputs)`, which may have a `reset`."""
 
     def __init__(self, folder: Path, manifest: Json, spaces: list[Array]) -> None:
         self.steps: dict[int, tuple[str, Any, list[Array], list[Array]]] = {}
@@ -467,7 +467,7 @@ def main(arguments: Sequence[str]) -> int:
     prepared: list[_PythonSteps] = []
 
     def space(index: int, size: int) -> Array:
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(library.edgesdk_space_data(handle, index)), np.uint8)
+        return np.asarray((ctypes.c_uint8 * size).from_address(library.edgesdk_space_data(handle, index)))
 
     def hook(user: int, step: int) -> int:
         try:
@@ -482,7 +482,7 @@ def main(arguments: Sequence[str]) -> int:
             sys.stdout.flush()
         return 0
 
-    words = [os.fsencode(word) for word in (script, *arguments)]
+    words = [os.fsencode(word) for word in (str(script), *arguments)]
     argv = (ctypes.c_char_p * (len(words) + 1))(*words)
     return int(library.edgesdk_main(len(words), argv, _Hook(hook), ctypes.byref(handle)))
 

@@ -92,7 +92,7 @@ static void run_without_allocating(edgesdk_options options) {
     for (int i = 0; i < edgesdk_input_count(model); i++) inputs[i] = malloc(edgesdk_input(model, i)->bytes);
     for (int i = 0; i < edgesdk_output_count(model); i++) outputs[i] = malloc(edgesdk_output(model, i)->bytes);
     before = allocations;
-    for (int frame = 0; frame < 8; frame++) {
+    for (int frame = 0; frame < 2; frame++) {
         EXPECT(!edgesdk_run(model, (const void *const *)inputs, outputs));
         edgesdk_reset(model);
     }

@@ -1,6 +1,7 @@
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,12 @@ def test_state_carries_on_until_a_reset_and_belongs_to_one_instance(program):
     assert (model.states()[0] == 3).all()
     model.reset()
     assert count(model) == 1
+
+
+def test_weights_are_mapped_read_only_from_their_file(program):
+    with Model(program):
+        maps = Path("/proc/self/maps").read_text().splitlines()
+    assert {line.split()[1] for line in maps if line.endswith(str(program.resolve() / "weights.bin"))} == {"r--p"}
 
 
 def test_outputs_belong_to_the_caller(program):

@@ -38,6 +38,7 @@ def bundles(folder, evm):
     for name, model in MODELS.items():
         config = {
             "model": needs.corpus_model(model),
+            "name": name,
             "output": folder / f"{name}.edge",
             "boards": {"evm": evm.settings},
         }
@@ -117,4 +118,4 @@ def test_the_runners_peak_memory_is_what_was_reported(evm, bundles):
     buffers = sum(tensor.nbytes for tensor in (*bundle.graph().inputs, *bundle.graph().outputs))
     code = (bundle.program() / "runner").stat().st_size
     print(f"measured {peak}, reported {reported}, buffers {buffers}, code {code}")
-    assert abs(peak - (reported + buffers + code)) < 0.05 * reported
+    assert abs(peak - (reported + buffers + code)) < 256 << 10
