@@ -40,4 +40,6 @@ if __name__ == "__main__":
     corpus = Path(sys.argv[1]).resolve()
     names = sys.argv[2:] or sorted(path.stem for path in corpus.glob("models/*.tflite"))
     with tempfile.TemporaryDirectory() as folder:
-        print(table(["model", "fallback nodes", *COLUMNS.values()], [row(corpus, name, Path(folder)) for name in names]))
+        print(
+            table(["model", "fallback nodes", *COLUMNS.values()], [row(corpus, name, Path(folder)) for name in names])
+        )

@@ -72,7 +72,7 @@ def _by_type(nodes: Sequence[SourceNode], key: str, types: Sequence[str]) -> dic
 
 
 def _by_name(nodes: Sequence[SourceNode], key: str, patterns: Sequence[str]) -> dict[SourceNode, str]:
-    found = {}
+    found: dict[SourceNode, str] = {}
     for pattern in patterns:
         matches = [node for node in nodes if name_matches(node.name, pattern)]
         if not matches:

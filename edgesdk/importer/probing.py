@@ -3,16 +3,20 @@
 LiteRT trusts its input, so a bad model can crash or hang it. It therefore runs in a process of its own.
 """
 
+import atexit
 import os
 import resource
 import signal
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.importer.limits import MAX_TENSOR_BYTES
+from edgesdk.text import printable
+from edgesdk.workers import interrupts_held
 
 _SECONDS = 20
 
@@ -31,23 +35,27 @@ def static_shapes(model: bytes) -> list[Shape | None]:
     return list(_ask(_static_shapes, model))
 
 
-def observed_shapes(model: bytes) -> list[Shape | None]:
-    """Each output's shape on a few different inputs, or None where it was not always the same."""
-    return list(_ask(_observed_shapes, model))
+def observed_shapes(model: bytes, with_zeros: bool) -> list[list[Shape]]:
+    """The outputs' shapes in each of a few runs on small whole numbers. Runs that fail are left out."""
+    return list(_ask(partial(_observed_shapes, with_zeros=with_zeros), model))
 
 
 @cache
 def _worker() -> Any:
     import loky
 
-    return loky.ProcessPoolExecutor(1, timeout=30, initializer=_confine, env={"OPENBLAS_NUM_THREADS": "1"})
+    pool = loky.ProcessPoolExecutor(1, timeout=30, initializer=_confine, env={"OPENBLAS_NUM_THREADS": "1"})
+    atexit.register(pool.shutdown, kill_workers=True)
+    return pool
 
 
 def _ask(question: Any, model: bytes) -> Any:
     from loky import BrokenProcessPool
 
     try:
-        return _worker().submit(_answer, question, model).result()
+        with interrupts_held():
+            answer = _worker().submit(_answer, question, model)
+        return answer.result()
     except BrokenProcessPool:
         _worker.cache_clear()
         raise LiteRTError(f"it crashed, or did not finish in {_SECONDS} s") from None
@@ -58,7 +66,6 @@ def _confine() -> None:
     import faulthandler
 
     faulthandler.disable()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     for descriptor in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -77,7 +84,7 @@ def _answer(question: Any, model: bytes) -> Any:
         interpreter.allocate_tensors()
         return question(interpreter)
     except (RuntimeError, ValueError, MemoryError) as error:
-        raise LiteRTError(" ".join(str(error).split()) or "it ran out of memory") from None
+        raise LiteRTError(printable(" ".join(str(error).split())) or "it ran out of memory") from None
     finally:
         signal.alarm(0)
 
@@ -97,19 +104,13 @@ def _static_shapes(interpreter: Any) -> list[Shape | None]:
     return [allocated(detail) for detail in interpreter.get_output_details()]
 
 
-def _observed_shapes(interpreter: Any) -> list[Shape | None]:
-    random = np.random.default_rng(0)
-    seen, failure = [], None
-    for low, high in ((1, 2), (0, 3), (1, 5), (0, 1)):
+def _observed_shapes(interpreter: Any, with_zeros: bool) -> list[list[Shape]]:
+    random, seen = np.random.default_rng(0), []
+    for low, high in [(1, 2), (1, 5), (2, 4)] + [(0, 3), (0, 1)] * with_zeros:
         for detail in interpreter.get_input_details():
             values = random.integers(low, high, detail["shape"])
             interpreter.set_tensor(detail["index"], np.asarray(values).astype(detail["dtype"]))
-        try:
+        with suppress(RuntimeError):
             interpreter.invoke()
             seen.append([tuple(detail["shape"].tolist()) for detail in interpreter.get_output_details()])
-        except RuntimeError as error:
-            failure = error
-    if failure and not seen:
-        raise failure
-    # One run says nothing of what varies.
-    return [shapes[0] if len(set(shapes)) == 1 < len(shapes) else None for shapes in zip(*seen, strict=True)]
+    return seen

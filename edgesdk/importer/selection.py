@@ -1,36 +1,28 @@
 """Picks what to compile from a source model: the signature, the part between the cuts, and the input shapes."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 
-from edgesdk.config.importing import CutSettings, ImportKeys
+from edgesdk.config.importing import ImportKeys
 from edgesdk.errors import InputError
 from edgesdk.graph import Tensor
-from edgesdk.graph.names import Names
 from edgesdk.graph.remaps import blank
 from edgesdk.graph.tensor import Shape
 from edgesdk.importer.builder import Builder
-from edgesdk.importer.limits import MAX_NODES, check_count
-from edgesdk.importer.schema import RESOURCE
-from edgesdk.importer.source import Signature, SourceModel, SourceNode, Subgraph
-from edgesdk.text import suggestion
-
-_DEEPEST_COMPOSITE = 16
+from edgesdk.importer.composites import inline_composites
+from edgesdk.importer.cutting import cut_out
+from edgesdk.importer.source import Signature, SourceModel, Subgraph
 
 
 def select(model: SourceModel, settings: ImportKeys) -> tuple[Subgraph, dict[str, Signature]]:
     """A working copy of the chosen graph, and the signatures that describe it."""
     number = _chosen_graph(model, settings.signature)
     subgraph = model.subgraphs[number].copy()
-    if any(node.op == "STABLEHLO_COMPOSITE" for node in subgraph.nodes):
-        names = Names(item.name for items in (subgraph.tensors(), subgraph.nodes) for item in items)
-        subgraph.nodes = list(_inlined(subgraph.nodes, model, subgraph, names, 0))
+    inline_composites(subgraph, model)
     _check_order(subgraph)
     inputs, outputs = subgraph.inputs, subgraph.outputs
     if settings.cut.inputs or settings.cut.outputs:
-        _cut(subgraph, settings.cut)
+        cut_out(subgraph, settings.cut)
     signatures = {
         name: Signature(0, _moved(s.inputs, inputs, subgraph.inputs), _moved(s.outputs, outputs, subgraph.outputs))
         for name, s in model.signatures.items()
@@ -47,35 +39,6 @@ def _chosen_graph(model: SourceModel, signature: str | None) -> int:
         have = ", ".join(map(repr, model.signatures)) or "none"
         raise InputError(f"signature: the model has no signature {signature!r}. It has {have}.")
     return model.signatures[signature].subgraph
-
-
-def _inlined(
-    nodes: list[SourceNode], model: SourceModel, into: Subgraph, names: Names, depth: int
-) -> Iterator[SourceNode]:
-    """The nodes, with each composite replaced by the ordinary operators that define it."""
-    for node in nodes:
-        number = node.options.get("decomposition_subgraph_index", -1) if node.op == "STABLEHLO_COMPOSITE" else -1
-        body = model.subgraphs[number].copy() if 0 <= number < len(model.subgraphs) else None
-        if body is None or (len(body.inputs), len(body.outputs)) != (len(node.present_inputs), len(node.outputs)):
-            yield node
-            continue
-        check_count(depth + 1, _DEEPEST_COMPOSITE, "levels of composite operators")
-        check_count(len(names), 4 * MAX_NODES, "operators and tensors with its composites written out")
-        outer = dict(zip([*body.outputs, *body.inputs], [*node.outputs, *node.present_inputs], strict=True))
-        for tensor in body.tensors():
-            tensor.name = names.new(f"{node.name}/{tensor.name}")
-        into.variables |= body.variables
-        into.dynamic |= body.dynamic
-        inner = [
-            replace(
-                part,
-                name=names.new(f"{node.name}/{part.name}"),
-                inputs=[tensor and outer.get(tensor, tensor) for tensor in part.inputs],
-                outputs=[outer.get(tensor, tensor) for tensor in part.outputs],
-            )
-            for part in body.nodes
-        ]
-        yield from _inlined(inner, model, into, names, depth + 1)
 
 
 def _check_order(subgraph: Subgraph) -> None:
@@ -102,51 +65,6 @@ def _check_order(subgraph: Subgraph) -> None:
                 raise InputError(f"the model is corrupt: tensor {tensor.name!r} is written twice")
             written.add(tensor)
     read(subgraph.outputs)
-
-
-def _cut(subgraph: Subgraph, cut: CutSettings) -> None:
-    tensors = {tensor.name: tensor for tensor in subgraph.tensors()}
-
-    def find(key: str, name: str) -> Tensor:
-        if name not in tensors:
-            raise InputError(f"cut.{key}: the model has no tensor {name!r}.{suggestion(name, tensors)}")
-        return tensors[name]
-
-    inputs = list(dict.fromkeys(find("inputs", name) for name in cut.inputs))
-    subgraph.outputs = [find("outputs", name) for name in cut.outputs] or subgraph.outputs
-    names = Names(tensors)
-    for node in subgraph.nodes:  # A node that is kept for its other outputs must not write the new inputs.
-        node.outputs = [replace(t, name=names.new(t.name)) if t in inputs else t for t in node.outputs]
-    subgraph.nodes = _needed_nodes(subgraph)
-    read = {*subgraph.outputs, *(tensor for node in subgraph.nodes for tensor in node.present_inputs)}
-    for tensor in inputs:
-        if tensor not in read:
-            raise InputError(f"cut.inputs: no output depends on {tensor.name!r}")
-        tensor.data = None
-    subgraph.inputs = inputs + [tensor for tensor in subgraph.inputs if tensor in read and tensor not in inputs]
-
-
-def _needed_nodes(subgraph: Subgraph) -> list[SourceNode]:
-    """The nodes that the outputs depend on, in this run or, through a variable, in a later one."""
-    producers = {tensor: node for node in subgraph.nodes for tensor in node.outputs}
-
-    def variable(node: SourceNode) -> object:
-        handle = producers.get(node.input(0))
-        return tuple(handle.options.items()) if handle else None
-
-    writers = defaultdict(list)
-    for node in subgraph.nodes:
-        if node.op == "ASSIGN_VARIABLE":
-            writers[variable(node)].append(node)
-    needed: set[SourceNode] = set()
-    pending = [producers.get(tensor) for tensor in subgraph.outputs]
-    while pending:
-        if (found := pending.pop()) and found not in needed:
-            needed.add(found)
-            pending += map(producers.get, found.present_inputs)
-            pending += writers.pop(variable(found), []) if found.op == "READ_VARIABLE" else []
-    uses_resources = any(tensor.dtype == RESOURCE for node in needed for tensor in node.outputs)
-    return [node for node in subgraph.nodes if node in needed or (uses_resources and node.op == "CALL_ONCE")]
 
 
 def _moved(aliases: dict[str, int], before: list[Tensor], after: list[Tensor]) -> dict[str, int]:

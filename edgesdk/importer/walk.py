@@ -11,6 +11,7 @@ from edgesdk.graph import Node, Tensor
 from edgesdk.graph.graph import Placement
 from edgesdk.graph.ops.movement import Remap, Reshape
 from edgesdk.graph.remaps import blank, take
+from edgesdk.graph.tensor import Shape
 from edgesdk.graph.verify import node_problem
 from edgesdk.importer import probing
 from edgesdk.importer.builder import Builder
@@ -152,14 +153,21 @@ class Walk:
         shapes = probing.static_shapes(model)
         # After a node whose shapes wait for the values, LiteRT leaves every later one as the file had it.
         if None in shapes or len(nodes) > 1:
-            stated = not any(tensor in self.subgraph.dynamic for tensor in outputs)
-            # A loop might never end on made-up values.
-            shapes = [t.shape for t in outputs] if calls(node) and stated else probing.observed_shapes(model)
+            shapes = self._tried_shapes(node, outputs, model)
         for tensor, shape in zip(outputs, shapes, strict=True):
             if shape is None or (node.op in _DATA_DEPENDENT and tensor is outputs[0]):
                 self.shapeless.add(tensor)
             else:
                 self.builder.resize(tensor, shape)
+
+    def _tried_shapes(self, node: SourceNode, outputs: list[Tensor], model: bytes) -> list[Shape | None]:
+        """Shapes that only running tells: the same in every trial, else None. With too few trials, the file's."""
+        stated = [None if tensor in self.subgraph.dynamic else tensor.shape for tensor in outputs]
+        # A loop might never end on made-up values, least of all on zeros.
+        runs = [] if calls(node) and None not in stated else probing.observed_shapes(model, not calls(node))
+        if len(runs) < 2:
+            return stated
+        return [shapes[0] if len(set(shapes)) == 1 else None for shapes in zip(*runs, strict=True)]
 
     def _with_context(self, node: SourceNode) -> list[SourceNode]:
         """The node, after those that make its inputs which cannot be fed from outside."""

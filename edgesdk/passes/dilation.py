@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from edgesdk.graph import Node
-from edgesdk.graph.ops.movement import Remap, Reshape
+from edgesdk.graph.ops.movement import Remap
 from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.graph.remaps import space_to_batch
 from edgesdk.passes.editor import Editor
@@ -28,15 +28,15 @@ def restore_dilation(node: Node, editor: Editor) -> None:
         image, block = (batch, height, width, channels), (height // rows, width // columns)
         fits = (block[0] * rows, block[1] * columns, batch * block[0] * block[1]) == (height, width, batches)
         if fits and batches > batch and source.size == spread.size and space_to_batch(image, block) == move.op:
-            whole = editor.tensor(source, image)
+            whole, views = editor.reshaped(source, image, node)
             result = editor.tensor(
                 output, (batch, output.shape[1] * block[0], output.shape[2] * block[1], output.shape[3])
             )
             dilated = replace(op, window=replace(op.window, dilation=block))
             editor.replace(
                 node,
-                Node(move.name, Reshape(), [source], [whole]),
-                Node(node.name, dilated, [whole, *node.inputs[1:]], [result], (*move.sources, *node.sources)),
-                Node(move.name, space_to_batch(result.shape, block), [result], [output]),
+                *views,
+                Node(node.name, dilated, [whole, *node.inputs[1:]], [result], node.sources),
+                Node(move.name, space_to_batch(result.shape, block), [result], [output], move.sources),
             )
             return

@@ -1,7 +1,7 @@
 """Changes a graph one node at a time, each change at a cost that does not grow with the graph."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from edgesdk.graph import Graph, Node, Tensor
@@ -9,7 +9,8 @@ from edgesdk.graph.names import Names
 from edgesdk.graph.ops import Op
 from edgesdk.graph.ops.custom import Custom
 from edgesdk.graph.ops.fallback import Fallback
-from edgesdk.graph.tensor import Array
+from edgesdk.graph.ops.movement import Remap, Reshape
+from edgesdk.graph.tensor import Array, Shape
 
 # A node's place in the running order. Replacements extend the place of what they replace, so tuples sort them.
 _Place = tuple[int, ...]
@@ -29,13 +30,19 @@ class Editor:
         self._readers: defaultdict[Tensor, dict[Node, None]] = defaultdict(dict)
         self._tensor_names = Names(tensor.name for tensor in graph.tensors())
         self._node_names = Names(node.name for node in graph.nodes)
+        self._absorbed: dict[Node, set[str]] = {}
+        self._source_order = {name: at for at, name in enumerate(name for node in graph.nodes for name in node.sources)}
         self.changes = 0
         for position, node in enumerate(graph.nodes):
             self._insert(node, (position,))
         self._prune(graph.nodes)
 
     def graph(self) -> Graph:
-        return replace(self._graph, nodes=sorted(self._places, key=self.place))
+        def finished(node: Node) -> Node:
+            sources = self._absorbed.get(node, set()).union(node.sources)
+            return replace(node, sources=tuple(sorted(sources, key=self._source_order.__getitem__)))
+
+        return replace(self._graph, nodes=list(map(finished, self.nodes())))
 
     def nodes(self) -> Iterator[Node]:
         """The nodes in running order, less those that have been replaced by the time that their turn comes."""
@@ -66,22 +73,16 @@ class Editor:
     def constant(self, like: Tensor, data: Array) -> Tensor:
         return self.tensor(like, data.shape, data.astype(like.dtype, order="C"))
 
+    def reshaped(self, tensor: Tensor, shape: Shape, user: Node) -> tuple[Tensor, list[Node]]:
+        """A tensor under another shape, and the node, if one is needed, to put before its user."""
+        if tensor.is_constant:
+            return self.constant(tensor, tensor.values.reshape(shape)), []
+        view = self.tensor(tensor, shape)
+        return view, [Node(f"{user.name}/reshape", Reshape(), [tensor], [view], user.sources)]
+
     def replace(self, old: Node, *new: Node) -> None:
         """Puts nodes in the place of one. They write those of its outputs that are needed, and may borrow names."""
-        place = self._remove(old)
-        new = tuple(replace(node) for node in new)
-        for position, node in enumerate(new):
-            self._insert(node, (*place, position) if len(new) > 1 else place)
-        gone = [old, *self._prune(filter(None, map(self._producers.get, old.inputs)))]
-        free = {node.name for node in gone}
-        for node in new:
-            node.name = node.name if node.name in free else self._node_names.new(node.name)
-            free.discard(node.name)
-        placed = {name for node in new[:-1] for name in node.sources}
-        inherited = [name for node in reversed(gone) for name in node.sources if name not in placed]
-        if new:
-            new[-1].sources = tuple(dict.fromkeys([*inherited, *new[-1].sources]))
-        self.changes += 1
+        self._swap([old], new)
 
     def read_instead(self, node: Node, old: Tensor, new: Tensor) -> None:
         self.replace(node, replace(node, inputs=[new if tensor is old else tensor for tensor in node.inputs]))
@@ -98,8 +99,23 @@ class Editor:
     def write_instead(self, producer: Node, follower: Node) -> None:
         """Has a node write its only reader's output in place of that reader's input."""
         outputs = [follower.output if tensor is follower.inputs[0] else tensor for tensor in producer.outputs]
-        self._remove(follower)
-        self.replace(producer, replace(producer, outputs=outputs, sources=(*producer.sources, *follower.sources)))
+        self._swap([producer, follower], [replace(producer, outputs=outputs)])
+
+    def _swap(self, old: list[Node], new: Sequence[Node]) -> None:
+        place, *_ = map(self._remove, old)
+        new = [replace(node) for node in new]
+        for position, node in enumerate(new):
+            self._insert(node, (*place, position) if len(new) > 1 else place)
+        gone = old + self._prune(filter(None, map(self._producers.get, old[0].inputs)))
+        free = {node.name for node in gone}
+        for node in new:
+            node.name = node.name if node.name in free else self._node_names.new(node.name)
+            free.discard(node.name)
+        # Adding the smaller sets to the largest keeps a long chain of merges linear.
+        absorbed, *others = sorted((self._absorbed.pop(node, set()) for node in gone), key=len, reverse=True)
+        absorbed.update(*others, {name for node in gone for name in node.sources}.difference(*(n.sources for n in new)))
+        self._absorbed[next((node for node in new if not isinstance(node.op, Reshape | Remap)), new[-1])] = absorbed
+        self.changes += 1
 
     def _insert(self, node: Node, place: _Place) -> None:
         self._places[node] = place

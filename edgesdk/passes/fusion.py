@@ -58,8 +58,10 @@ def _fused(first: Node, second: Node) -> Node | None:
     if sum(1 for _ in walk(formula)) > _MOST_TERMS:
         return None
     if isinstance(first.op, Conv):
-        return Node(first.name, replace(first.op, epilogue=formula), [*fixed, *operands[1:]], second.outputs)
-    return Node(second.name, Elementwise(formula), operands, second.outputs)
+        return Node(
+            first.name, replace(first.op, epilogue=formula), [*fixed, *operands[1:]], second.outputs, first.sources
+        )
+    return Node(second.name, Elementwise(formula), operands, second.outputs, second.sources)
 
 
 def _as_stored(formula: Formula, operands: list[Tensor], tensor: Tensor, floats: bool) -> Formula | None:

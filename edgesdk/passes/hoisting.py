@@ -1,4 +1,4 @@
-"""Moves an elementwise layer ahead of a reshape or remap, when that brings it next to a convolution."""
+"""Moves an elementwise layer ahead of reshapes and remaps, when that brings it next to a layer that it can join."""
 
 from dataclasses import replace
 
@@ -12,35 +12,46 @@ from edgesdk.passes.editor import Editor
 
 
 def hoist_over_moves(node: Node, editor: Editor) -> None:
-    variables = [tensor for tensor in node.inputs if not tensor.is_constant]
-    if not isinstance(node.op, Elementwise) or len(variables) != 1 or not node.output.is_real:
+    if not isinstance(node.op, Elementwise) or not node.output.is_real:
         return
-    (source,), moves = variables, []
-    if source.shape != node.output.shape:
+    chains = [_moves_before(tensor, editor) for tensor in node.inputs if tensor.shape == node.output.shape]
+    joinable = [(source, moves) for source, moves in chains if editor.private_producer(source, Conv, Elementwise)]
+    if not joinable or not all(moves for _, moves in joinable):  # It may be next to one already.
         return
-    while (move := editor.private_producer(source, Reshape, Remap)) and move.inputs[0].stored_like(source):
-        moves.insert(0, move)
-        source = move.inputs[0]
-    if not moves or not editor.private_producer(source, Conv) or source.size > 2 * node.output.size:
+    source, moves = joinable[0]
+    if source.size > 2 * node.output.size:
         return
-    operands = [_before(tensor, source, moves, editor) if tensor.is_constant else source for tensor in node.inputs]
-    if None in operands:
-        return
+    reshapes, operands = [], []
+    for tensor in node.inputs:
+        if tensor is moves[-1].output:
+            operands.append(source)
+        elif tensor.is_constant and _keep_channels(moves, tensor, source):
+            operands.append(editor.constant(tensor, np.tile(tensor.values.ravel(), source.shape[-1] // tensor.size)))
+        elif tensor.shape == node.output.shape and all(isinstance(move.op, Reshape) for move in moves):
+            operand, views = editor.reshaped(tensor, source.shape, node)
+            operands.append(operand)
+            reshapes += views
+        else:
+            return
     outputs = [editor.tensor(node.output, move.inputs[0].shape) for move in moves] + node.outputs
-    hoisted = replace(node, inputs=list(filter(None, operands)), outputs=outputs[:1])
-    editor.replace(
-        node, hoisted, *(replace(m, inputs=[outputs[n]], outputs=[outputs[n + 1]]) for n, m in enumerate(moves))
-    )
+    later = [replace(move, inputs=[outputs[at]], outputs=[outputs[at + 1]]) for at, move in enumerate(moves)]
+    editor.replace(node, *reshapes, replace(node, inputs=operands, outputs=outputs[:1]), *later)
 
 
-def _before(constant: Tensor, source: Tensor, moves: list[Node], editor: Editor) -> Tensor | None:
-    """A constant for each channel after the moves, as one for each channel before them, if they keep channels apart."""
-    channels = moves[-1].output.shape[-1]
-    if constant.shape[-1:] != (constant.size,) or constant.size != channels or source.shape[-1] % channels:
-        return None
-    for op in (move.op for move in moves):
-        if isinstance(op, Remap):
-            steps = (op.shape[-1], op.offset, *op.strides[:-1])
-            if op.strides[-1] != 1 or any(step % channels for step in steps):
-                return None
-    return editor.constant(constant, np.tile(constant.values.ravel(), source.shape[-1] // channels))
+def _moves_before(tensor: Tensor, editor: Editor) -> tuple[Tensor, list[Node]]:
+    """The moves that lead to a tensor and nowhere else, and what they start from."""
+    moves: list[Node] = []
+    while (move := editor.private_producer(tensor, Reshape, Remap)) and move.inputs[0].stored_like(tensor):
+        moves.append(move)
+        tensor = move.inputs[0]
+    return tensor, moves[::-1]
+
+
+def _keep_channels(moves: list[Node], constant: Tensor, source: Tensor) -> bool:
+    """Whether the constant has one value a channel, and the moves carry whole pixels of that many channels."""
+    channels = constant.size
+    if not constant.shape[-1:] == moves[-1].output.shape[-1:] == (channels,) or not source.shape:
+        return False
+    remaps = [move.op for move in moves if isinstance(move.op, Remap)]
+    steps = [source.shape[-1], *(step for op in remaps for step in (op.shape[-1], op.offset, *op.strides[:-1]))]
+    return all(op.strides[-1] == 1 for op in remaps) and not any(step % channels for step in steps)

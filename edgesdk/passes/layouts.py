@@ -120,10 +120,12 @@ def _rewrite(region: list[Node], editor: Editor) -> None:
                 turned[tensor] = editor.constant(tensor, full.transpose(order))
             elif tensor not in turned:
                 turned[tensor] = editor.tensor(tensor, _permuted(tensor.shape, order))
-                before.append(Node(move_name, transposition(tensor.shape, order), [tensor], [turned[tensor]]))
+                before.append(
+                    Node(move_name, transposition(tensor.shape, order), [tensor], [turned[tensor]], node.sources)
+                )
         output = turned[node.output] = editor.tensor(node.output, _permuted(node.output.shape, order))
         turned_node = Node(
             node.name, _reordered(node) or node.op, [turned[t] for t in node.inputs], [output], node.sources
         )
-        after = Node(move_name, transposition(output.shape, back), [output], node.outputs)
+        after = Node(move_name, transposition(output.shape, back), [output], node.outputs, node.sources)
         editor.replace(node, *before, turned_node, after)

@@ -7,7 +7,7 @@ Only float layers are looked at, since a quantized model keeps its own roundings
 
 import heapq
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -177,7 +177,7 @@ def recognize_norms(node: Node, editor: Editor) -> None:
         plain = np.allclose(gain, 1, rtol=1e-6, atol=0) and not shift.any()
         extras = [] if plain else [editor.constant(found.output, part) for part in np.broadcast_arrays(gain, shift)]
         op = Normalize("standard", algebra.axes, algebra.epsilon)
-        editor.replace(found, Node(found.name, op, [source, *extras], found.outputs))
+        editor.replace(found, replace(found, op=op, inputs=[source, *extras]))
 
 
 def _is_norm(polynomial: Polynomial) -> bool:

@@ -29,7 +29,7 @@ def fold_scale_and_shift(node: Node, editor: Editor) -> None:
     scaled = editor.constant(weights, weights.values * scale.reshape(-1, 1, 1, 1))
     shifted = editor.constant(bias, bias.values * scale + shift)
     op = replace(conv.op, epilogue=replace(formula, of=IDENTITY) if isinstance(formula, Clamp) else IDENTITY)
-    editor.replace(node, Node(conv.name, op, [image, scaled, shifted], node.outputs))
+    editor.replace(node, replace(conv, op=op, inputs=[image, scaled, shifted], outputs=node.outputs))
 
 
 def _line(formula: Formula, operands: list[Tensor], channels: int) -> tuple[Array, Array] | None:

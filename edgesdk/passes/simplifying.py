@@ -9,7 +9,7 @@ import numpy as np
 from edgesdk.graph import Node
 from edgesdk.graph.formula import IDENTITY
 from edgesdk.graph.ops.maths import Elementwise, Reduce, Resize
-from edgesdk.graph.ops.movement import Gather, Remap, Reshape
+from edgesdk.graph.ops.movement import Gather, Remap
 from edgesdk.graph.ops.windows import Pool
 from edgesdk.graph.remaps import blank, broadcasting, from_positions, from_view
 from edgesdk.graph.tensor import Shape
@@ -61,9 +61,9 @@ def drop_broadcasts(node: Node, editor: Editor) -> None:
         if maker.op == Elementwise(IDENTITY):
             shape = narrow.shape
         if shape is not None:
-            small = editor.tensor(narrow, shape)
+            small, views = editor.reshaped(narrow, shape, node)
             inputs = [small if tensor is wide else tensor for tensor in node.inputs]
-            editor.replace(node, Node(maker.name, Reshape(), [narrow], [small]), replace(node, inputs=inputs))
+            editor.replace(node, *views, replace(node, inputs=inputs))
             return
 
 

@@ -3,15 +3,17 @@
 import numpy as np
 import pytest
 
+import edgesdk
 from edgesdk.emulator.host import open_graph
 from edgesdk.errors import InputError
 from edgesdk.graph import Tensor
 from edgesdk.importer import UnknownOperatorError, import_model, read_model
 from edgesdk.importer.schema import RESOURCE
 from edgesdk.importer.source import SourceModel, SourceNode
+from edgesdk.importer.writer import write_model
 from support.control_flow import branching, looping
 from support.importing import checked, imported, layers, placements
-from support.litert import LiteRT, assert_agree
+from support.litert import LiteRT, assert_agree, reference, sqnr
 from support.tflite import Net
 
 
@@ -135,6 +137,48 @@ def test_variables_go_to_litert_together_and_reset():
         ours.reset()
 
 
+def test_operands_that_come_at_run_time():
+    net = Net()
+    x, start = net.input((4, 3)), net.input((2,), 0, 1, np.int32)
+    shape = net.input((2,), dtype=np.int32)
+    net.op("NEG", net.op("RESHAPE", net.op("SLICE", x, start, [2, 3]), shape, shape=(3, 2)))
+    checked(net.model(), net.samples()[0], np.int32([2, 0]), np.int32([3, 2]))
+
+
+def test_a_loop_that_grows_its_result_with_an_open_batch():
+    """As Keras exports a recurrent layer."""
+
+    def part(build):
+        net = Net()
+        values = net.input((), dtype=np.int32), net.input((1, 3))
+        subgraph = net.subgraph(*build(net, *values))
+        subgraph.dynamic |= {tensor: (-1, -1) for tensor in subgraph.tensors() if len(tensor.shape) == 2}
+        return subgraph
+
+    net = Net()
+    graphs = {"cond_subgraph_index": 1, "body_subgraph_index": 2}
+    _, grown = net.op("WHILE", 0, net.input((1, 3)), outputs=2, shape=(1, 1), dtype=[np.int32, np.float32], **graphs)
+    main = net.subgraph(net.op("NEG", grown, name="last"))
+    main.dynamic[grown] = (-1, -1)
+    condition = part(lambda net, count, x: [net.op("LESS", count, 2)])
+    body = part(lambda net, count, x: [net.op("ADD", count, 1), net.op("CONCATENATION", x, net.op("TANH", x), axis=1)])
+    graph = checked(SourceModel([main, condition, body]), np.ones((2, 3), np.float32), input_shapes=[2, 3])
+    assert graph.outputs[0].shape == (2, 12)
+    assert "last" in placements(graph, "native")
+
+
+def test_a_variable_tensor_keeps_its_value_in_litert():
+    net = Net()
+    x, hidden = net.input((1, 3)), net.tensor("hidden", np.zeros((1, 2), np.float32))
+    net.variables.add(hidden)
+    net.op("RNN", x, *net.weights(x, (2, 3))[:1], *net.weights(x, (2, 2)), hidden, fused_activation_function="TANH")
+    ours, (x,) = open_graph(imported(net.model())), net.samples()
+    first, second = ours.run(x), ours.run(x)
+    assert not np.array_equal(first, second)
+    ours.reset()
+    np.testing.assert_array_equal(ours.run(x), first)
+
+
 def test_a_custom_operator_of_litert_falls_back():
     net = Net()
     net.op("CUSTOM:AudioSpectrogram", net.input((64, 1)), shape=(), window_size=16, stride=8, magnitude_squared=True)
@@ -151,3 +195,16 @@ def test_unknown_custom_operators_are_listed_with_their_commands(tmp_path):
         import_model(read_model(path))
     commands = [f"  edgesdk layer new {name} --from '{path}'" for name in ("Cube", "'Odd; name'", "FlexErf")]
     assert str(raised.value).splitlines()[1:] == commands
+
+
+@pytest.mark.parametrize(
+    ("model", "fallback"), [(branching(), {}), (chain("float32").model(), {"deny_names": "fused2"})]
+)
+def test_calibration_works_around_a_subgraph(tmp_path, model, fallback):
+    samples = np.random.default_rng(0).uniform(-1, 1, (32, *model.main.inputs[0].shape)).astype(np.float32)
+    np.save(tmp_path / "samples.npy", samples)
+    (path := tmp_path / "model.tflite").write_bytes(write_model(model))
+    config = {"model": path, "target": "host", "output": tmp_path / "model.edge", "fallback": fallback}
+    bundle = edgesdk.compile(config | {"calibration": {"data": tmp_path / "samples.npy"}})
+    assert bundle.summary["needs_python"]
+    assert sqnr(reference(model, samples[0]), edgesdk.load(bundle.path).run(samples[0])) > 30

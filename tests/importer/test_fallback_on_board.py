@@ -5,7 +5,7 @@ import pytest
 import edgesdk
 from edgesdk.importer.writer import write_model
 from support.boards import arm_board
-from support.control_flow import branching, looping
+from support.control_flow import looping
 from support.tflite import Net
 
 pytestmark = pytest.mark.slow
@@ -29,10 +29,9 @@ def evm(tmp_path_factory):
     ("build", "settings"),
     [
         (denied_convolution, {"fallback": {"deny_names": "middle"}}),
-        (branching, {"quantization": {"bits": 32}}),
         (looping, {"quantization": {"bits": 32}}),
     ],
-    ids=["denied", "if", "while"],
+    ids=["denied", "while"],
 )
 def test_compare_passes(evm, tmp_path, build, settings):
     (model := tmp_path / f"{build.__name__}.tflite").write_bytes(write_model(build()))

@@ -136,6 +136,13 @@ def test_an_activation_after_a_transposed_convolution_joins_it():
     assert layers_of(net) == {"Conv": 1, "Remap": 1}
 
 
+def test_a_residual_add_after_a_reshape_joins_the_dense_layer():
+    net = Net("int8")
+    x = net.input((2, 5, 8))
+    net.op("TANH", net.op("ADD", x, net.op("RESHAPE", y := net.dense(x, 8), x.shape, like=y)))
+    assert layers_of(net) == {"Reshape": 3, "Conv": 1}
+
+
 def test_broadcasts_and_constant_gathers_need_no_layer_of_their_own():
     net = Net()
     x = net.input(IMAGE)

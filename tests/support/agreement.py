@@ -25,7 +25,9 @@ def samples(data, name, tensor):
     settings = next((value for start, value in _PREPROCESS.items() if name.startswith(start)), _IMAGENET)
     settings = {} if tensor.dtype == np.uint8 else settings
     if not name.startswith(("mobilenet", "efficientnet", "resnet18")):
-        return [sample.inputs[0] for sample in open_samples(data / "photos/*.jpg", [tensor], Preprocess(**settings))], None
+        return [
+            sample.inputs[0] for sample in open_samples(data / "photos/*.jpg", [tensor], Preprocess(**settings))
+        ], None
     with (data / "imagenet/labels.csv").open() as file:
         classes = {data / "imagenet" / row["file"]: int(row["label"]) for row in csv.DictReader(file)}
     photos = list(open_samples(data / "imagenet/eval", [tensor], Preprocess(resize=256, crop=224, **settings)))
@@ -54,7 +56,7 @@ def measure(corpus, name, model):
     inputs, labels = samples(corpus / "data", name, source.inputs[0])
     if labels is not None and source.inputs[0].dtype == np.float32 and "224" in str(source.inputs[0].shape):
         inputs, labels = inputs[::10], None  # Float results are judged by their error, which few photos settle.
-    # XNNPACK is LiteRT's default. It would quantize the activations of a dynamic-range model, as would its other kernels.
+    # LiteRT would quantize the activations of a dynamic-range model, which edgesdk runs in float.
     litert, ours, theirs = LiteRT(_in_float(path) if "dynrange" in name else path, "AUTO"), [], []
     for x in inputs:
         model.reset()
@@ -71,7 +73,10 @@ def measure(corpus, name, model):
         our_labels, their_labels = ours[0].argmax(-1).ravel(), theirs[0].argmax(-1).ravel()
         figures["same_label"] = 100 * np.mean(our_labels == their_labels)
         if labels is not None:
-            figures |= {"top1": 100 * np.mean(our_labels == labels), "litert_top1": 100 * np.mean(their_labels == labels)}
+            figures |= {
+                "top1": 100 * np.mean(our_labels == labels),
+                "litert_top1": 100 * np.mean(their_labels == labels),
+            }
     return figures
 
 

@@ -146,4 +146,6 @@ def atrous(net, x, others, dice):
 
 @grower
 def dense(net, x, others, dice):
-    return net.dense(x, dice.choice([2, 8]), activation=_activation(dice), keep_num_dims=True)
+    y = net.dense(x, dice.choice([2, x.shape[3]]), activation=_activation(dice), keep_num_dims=dice.random() < 0.5)
+    y = y if len(y.shape) == 4 else net.op("RESHAPE", y, [*x.shape[:3], -1])
+    return net.op("ADD", x, y) if y.shape == x.shape else y

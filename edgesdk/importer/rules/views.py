@@ -55,12 +55,13 @@ def transpose(node: SourceNode, builder: Builder) -> None:
 
 @rule("REVERSE_V2", constraints=[known("the axes are", 1)])
 def reverse(node: SourceNode, builder: Builder) -> None:
-    emit_view(builder, node.input(0), np.flip(blank(node.input(0).shape), integers(node, 1)))
+    emit_view(builder, node.input(0), np.flip(blank(node.input(0).shape), tuple(integers(node, 1))))
 
 
 @rule("SLICE", constraints=[known("the start and size are", 1, 2)])
 def plain_slice(node: SourceNode, builder: Builder) -> None:
-    source, index = node.input(0), []
+    source = node.input(0)
+    index: list[Any] = []
     for begin, size, extent in zip(integers(node, 1), integers(node, 2), source.shape, strict=True):
         end = extent if size == -1 else begin + size
         if not 0 <= begin <= end <= extent:
