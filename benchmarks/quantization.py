@@ -81,7 +81,8 @@ def heading(*titles):
 def accuracy(models, folder):
     heading("model", "target", "bits", "SQNR (dB)", "agreement (%)", "top-1 (%), float", "bundle", "estimated time")
     for model in models:
-        for target, bits in (("cortex-a53", "auto"), ("cortex-a76", "auto"), ("cortex-a76", 8)):
+        others = [("cortex-a76", "auto"), ("host", 8)] if model in CLASSIFIERS else []
+        for target, bits in [("cortex-a53", "auto"), *others]:
             config = config_for(model, folder, target=target, quantization={"bits": bits})
             latency = edgesdk.compile(config).summary["quantization"]["relative_latency"]
             result = scored(model, config, folder)

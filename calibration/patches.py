@@ -10,7 +10,7 @@ from edgesdk.graph.tensor import Array
 
 # Covariances are kept for blocks of at most this many inputs, which bounds their memory.
 _BLOCK = 1280
-# Patches are multiplied in batches, since one small product costs as much as a large one.
+# Long patches are multiplied in batches, since adding a product to the sums costs as much as making it.
 _BATCH = 384
 
 
@@ -59,7 +59,7 @@ class Moments:
     def add(self, patches: Array) -> None:
         self._waiting.append(patches)
         self._waiting_count += patches.shape[1]
-        if self._waiting_count >= _BATCH:
+        if self._waiting_count >= min(_BATCH, self.inputs):
             self.flush()
 
     def flush(self) -> None:

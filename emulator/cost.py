@@ -39,6 +39,8 @@ _CALL_CYCLES = 200
 _CONVERSION = 3
 _CHEAP_FUNCTIONS = frozenset({"add", "sub", "mul", "maximum", "minimum", "abs", "neg", "square", "select"})
 _DEAR_FUNCTION = 12
+# Winograd's method needs 8-bit operands and enough channels. It does fewer multiplies, but in 16 bits.
+_WINOGRAD_DEPTH, _WINOGRAD_GAIN = 16, 2.2
 
 
 def products(node: Node) -> int:
@@ -61,11 +63,7 @@ def cycles(node: Node, cpu: Cpu, width: Callable[[Tensor], int] = lambda tensor:
     for tensor in (*node.inputs, *node.outputs):
         total += tensor.size * width(tensor) / (rates.weight_bytes if tensor.is_constant else rates.activation_bytes)
     if products(node):
-        widest = min(max(map(width, node.inputs[:2])), 4)
-        # A depthwise layer has no sum over channels for the 8-bit dot products to work on.
-        if isinstance(node.op, Conv) and node.op.groups > 1 and node.inputs[1].shape[-1] == 1:
-            widest = max(widest, 2)
-        total += products(node) / rates.products[widest]
+        total += products(node) / _product_rate(node, rates, min(max(map(width, node.inputs[:2])), 4))
     match node.op:
         case Conv(epilogue=formula) | Elementwise(formula=formula):
             operations += written * _operations(formula)
@@ -74,6 +72,18 @@ def cycles(node: Node, cpu: Cpu, width: Callable[[Tensor], int] = lambda tensor:
         case Softmax():
             operations += written * _DEAR_FUNCTION
     return total + operations / rates.operations
+
+
+def _product_rate(node: Node, rates: Rates, widest: int) -> float:
+    if isinstance(node.op, Conv) and widest == 1:
+        window, depth = node.op.window, node.inputs[1].shape[-1]
+        # A depthwise layer has no sum over channels to fill the 8-bit dot products with.
+        if node.op.groups > 1 and depth == 1:
+            return rates.products[2]
+        is_plain = (window.size, window.stride, window.dilation, node.op.groups) == ((3, 3), (1, 1), (1, 1), 1)
+        if is_plain and depth >= _WINOGRAD_DEPTH:
+            return max(rates.products[1], rates.products[2] * _WINOGRAD_GAIN)
+    return rates.products[widest]
 
 
 def _operations(formula: Formula) -> int:
