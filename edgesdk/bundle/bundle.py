@@ -64,7 +64,7 @@ class Bundle:
         return self._document("details.json")
 
     @functools.cached_property
-    def fingerprints(self) -> dict[str, str]:
+    def fingerprints(self) -> dict[str, dict[str, str]]:
         """Digests of what it was compiled from."""
         return self._document("fingerprints.json")
 

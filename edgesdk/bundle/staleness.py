@@ -1,7 +1,9 @@
 """Tells whether a bundle still matches its config, by digests that hold nothing of the PC or of the user's data."""
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,48 +13,48 @@ from edgesdk.config.settings import Config
 from edgesdk.graph import Graph
 from edgesdk.layers.sources import local_paths
 
-_NOT_COMPILED = {"output": True, "boards": True, "project": True, "calibration": {"save_ranges"}}
+_NOT_COMPILED: Any = {"output": True, "boards": True, "project": True, "calibration": {"save_ranges"}}
 
 
-def fingerprints(config: Config, graph: Graph | None = None) -> dict[str, str]:
-    """A digest for each top-level key of the config that `compile` reads, and for the files that it names.
+def fingerprints(config: Config, graph: Graph | None) -> dict[str, dict[str, str]]:
+    """For each top-level key that `compile` reads, a digest with its files' `names` and one with their `contents`.
 
-    Only values that differ from the defaults count, so that a version with more keys leaves bundles fresh. A key whose
-    files are missing has "": a bundle needs none of them. The files that layers use are known only from a `graph`.
+    The latter is left out if a file is missing. The files that layers use are known only from a `graph`.
     """
-    data = {*config.calibration.data, *config.samples}
+    data, folder = {*config.calibration.data, *config.samples}, config.document.folder
 
-    def stand_in(value: Any) -> str:
-        if not isinstance(value, Path):
-            return str(value)
-        if value in data:
-            # Reading a whole dataset before each command would take too long.
-            folder = config.document.folder
-            return str(value.relative_to(folder) if value.is_relative_to(folder) else value)
-        return _file_digest(value)
+    def spelled(value: Any, spell_file: Callable[[Path], str]) -> str:
+        def stand_in(path: Path) -> str:
+            # Reading a whole dataset before each command would take too long, so data counts by its path.
+            if path in data:
+                return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+            return spell_file(path)
 
-    def contents(key: str, value: Any) -> str:
-        layer_files = local_paths(config.custom_layers, graph) if key == "custom_layers" and graph else []
-        return digest(json.dumps(value, default=stand_in, sort_keys=True), *sorted(map(_file_digest, layer_files)))
+        return json.dumps(value, default=stand_in)
 
-    settings = config.model_dump(exclude=_NOT_COMPILED, exclude_defaults=True)  # type: ignore[arg-type]
-    settings = {key: value for key, value in settings.items() if value != {}} | {"name": config.bundle_name}
-    # Layers of installed packages are in the graph without being in the config.
-    settings.setdefault("custom_layers", ())
+    # Only what differs from the defaults counts, so that a version with more keys leaves bundles fresh.
+    given = config.model_dump(exclude=_NOT_COMPILED, exclude_defaults=True)
+    # Layers of installed packages can be in the graph without being in the config.
+    settings = {"custom_layers": ()} | {key: value for key, value in given.items() if value != {}}
     found = {}
-    for key, value in settings.items():
-        try:
-            found[key] = contents(key, value)
-        except FileNotFoundError:
-            found[key] = ""
+    for key, value in (settings | {"name": config.bundle_name}).items():
+        found[key] = {"names": digest(spelled(value, lambda path: path.name))}
+        with contextlib.suppress(FileNotFoundError):
+            used = local_paths(config.custom_layers, graph) if key == "custom_layers" and graph else []
+            found[key]["contents"] = digest(spelled(value, _file_digest), *sorted(map(_file_digest, used)))
     return found
 
 
 def changes(bundle: Bundle, config: Config) -> list[str]:
-    """The keys whose values or files have changed since `bundle` was compiled."""
+    """The keys that have changed since `bundle` was compiled. It needs none of their files, so those may be gone."""
     has_layers = any(node["placement"] == "custom" for node in bundle.summary["nodes"])
     then, now = bundle.fingerprints, fingerprints(config, bundle.graph() if has_layers else None)
-    return [key for key in {**then, **now} if now.get(key) not in ("", then.get(key))]
+
+    def same(key: str) -> bool:
+        kind = "contents" if "contents" in now.get(key, {}) else "names"
+        return then.get(key, {}).get(kind) == now.get(key, {}).get(kind)
+
+    return [key for key in {**then, **now} if not same(key)]
 
 
 def _file_digest(path: Path) -> str:

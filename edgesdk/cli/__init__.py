@@ -10,9 +10,10 @@ from typing import Annotated
 import typer
 
 from edgesdk import __version__
-from edgesdk.cli.common import finish, safe_lines
+from edgesdk.cli.common import safe_lines
+from edgesdk.cli.failures import explained, print_as_json
 from edgesdk.cli.logs import with_log_options
-from edgesdk.errors import CheckError, EdgeError, InputError
+from edgesdk.errors import InputError
 
 _INTERRUPTED = 130
 _PIPE_CLOSED = 141
@@ -46,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         # The parser has printed its usage error, and leaves it as the cause of the exit.
         if stop.code and hasattr(stop.__context__, "format_message"):
-            _print_as_json(InputError(stop.__context__.format_message()), arguments)  # type: ignore[union-attr]
+            print_as_json(InputError(stop.__context__.format_message()), arguments)  # type: ignore[union-attr]
         return int(stop.code or 0)
     except KeyboardInterrupt:
         return _INTERRUPTED
@@ -54,32 +55,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
     except Exception as error:
-        if (known := _explained(error)) is None:
+        if (known := explained(error)) is None:
             raise
         print(f"error: {safe_lines(str(known))}", file=sys.stderr)
-        _print_as_json(known, arguments)
+        print_as_json(known, arguments)
         return known.exit_status
     return 0
-
-
-def _print_as_json(error: EdgeError, arguments: Sequence[str]) -> None:
-    finish({"error": str(error), "exit_status": error.exit_status}, "--json" in arguments, lambda _: "")
-
-
-def _explained(error: Exception) -> EdgeError | None:
-    """The error as a user should see it. None means a fault in edgesdk, which deserves its traceback."""
-    from edgesdk.runtime.edgesdk_runtime import ModelError
-
-    match error:
-        case EdgeError():
-            return error
-        case ModelError():
-            return CheckError(str(error))
-        case MemoryError():
-            return InputError("this PC ran out of memory")
-        case OSError(filename=name, strerror=cause):
-            return InputError(f"{name}: {cause}" if name else cause or str(error))
-    return None
 
 
 def _print_version(asked: bool) -> None:

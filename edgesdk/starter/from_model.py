@@ -15,12 +15,14 @@ from edgesdk.summary import tensor_summary, type_text
 from edgesdk.text import printable, shortened
 
 _DETECTOR = "TFLite_Detection_PostProcess"
-_BOARDS = ["# boards:", "#   evm: {host: evm.local, user: root}"]
+_BOARDS = ["# boards:", "#   evm: {host: evm.example, user: root}"]
 
 
 def draft_for_model(model: Path, config: Path, target: str, data: Path | None) -> Draft:
     main, metadata, draft = read_model(model).main, read_metadata(model), Draft()
     edges = [("Takes", tensor) for tensor in main.inputs] + [("Gives", tensor) for tensor in main.outputs]
+    # Detectors' files store no output shapes.
+    edges = [(side, tensor) for side, tensor in edges if tensor.shape]
     sections = [
         [
             "# Paths are relative to this file. `edgesdk schema` describes every key.",

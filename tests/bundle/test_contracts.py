@@ -104,6 +104,8 @@ def test_loading_imports_nothing_heavy(tmp_path):
     ("change", "key"),
     [
         (lambda config: small_net(seed=1).save(config.with_name("model.tflite")), "model"),
+        (lambda config: edit(config, model="absent/other.tflite", name="model"), "model"),
+        (lambda config: edit(config, custom_layers=["absent.py"]), "custom_layers"),
         (lambda config: edit(config, target="rpi5"), "target"),
         (lambda config: edit(config, memory={"limit": "1MiB"}), "memory"),
         (lambda config: edit(config, preprocess={"mean": 1, "std": 2}), "preprocess"),
