@@ -42,7 +42,7 @@ def in_order(work: Callable[[_Item], _Result], items: Iterable[_Item], cores: in
             alone = cores == 1 or seconds < _WORTH_A_THREAD
             if not alone:
                 pending.append(pool.submit(task, batch))
-            while len(pending) > (0 if alone else cores):
+            while len(pending) > (0 if alone else 2 * cores):
                 yield from pending.popleft().result()
             if alone:
                 yield from task(batch)
