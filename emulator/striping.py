@@ -103,8 +103,10 @@ class Striper:
         if budget < self.floor:
             return None
         most_work = slowdown * self.total_work
+        # For each boundary that has been reached: the one before it on the path, the chain between, and its bytes.
         arrivals: dict[int, tuple[int, Chain | None, int]] = {}
         serial = itertools.count()
+        # Steps that may be taken: the path's cost, its end, a tie-breaker, the chain if any, and its height's index.
         queue: list[tuple[int, int, int, _Option | None, int]] = [(0, 0, 0, None, 0)]
 
         def offer(cost: int, option: _Option, level: int) -> None:

@@ -95,6 +95,16 @@ def test_states_may_swap_and_be_seen_through_views():
     assert sum(isinstance(step, Move) for step in plan.steps) == 5
 
 
+@pytest.mark.parametrize("shape", [(), (0,), (1, 0, 4, 4), (2, 8, 8, 4), (1, 8, 8, 4)])
+def test_unused_repeated_and_empty_tensors(shape):
+    net = Network()
+    x, _ = net.input(*shape), net.input(3)
+    assert plan_memory(net.graph(x, x), MemorySettings()).steps == ()
+    y, _ = net.add(x, x), net.add(x, x)
+    graph = net.graph(y, x, y)
+    assert len({step.node for step in plan_memory(graph, arena_of(smallest_arena(graph))).steps}) == 2
+
+
 def test_the_fast_space_gets_the_busiest_bytes():
     net = Network()
     quiet, busy = net.input(1, 8, 8, 8), net.input(1, 8, 8, 8)

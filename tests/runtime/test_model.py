@@ -1,11 +1,14 @@
+import ast
 import json
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from edgesdk.runtime import edgesdk_runtime
 from edgesdk.runtime.edgesdk_runtime import Model, ModelError, aligned_bytes
 
 # The zero point is 3 and the state starts at 0, so each such frame adds one to it.
@@ -29,6 +32,13 @@ def test_weights_are_mapped_read_only_from_their_file(program):
     with Model(program):
         maps = Path("/proc/self/maps").read_text().splitlines()
     assert {line.split()[1] for line in maps if line.endswith(str(program.resolve() / "weights.bin"))} == {"r--p"}
+
+
+def test_the_file_suits_the_oldest_python_on_boards_and_needs_only_numpy():
+    tree = ast.parse(Path(edgesdk_runtime.__file__).read_bytes(), feature_version=(3, 9))
+    modules = [node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)]
+    modules += [name.name for node in ast.walk(tree) if isinstance(node, ast.Import) for name in node.names]
+    assert {module.split(".")[0] for module in modules} - sys.stdlib_module_names == {"numpy"}
 
 
 def test_outputs_belong_to_the_caller(program):
