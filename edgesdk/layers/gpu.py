@@ -89,4 +89,4 @@ def _gpu_library(backend: str, arch: str, *, with_halide: bool = False) -> Path:
 
         objects.append(cached("halide", digest(importlib.metadata.version("halide"), target), build) / "halide.o")
     name = f"libedgesdk-{backend}-{digest(*(path.read_bytes() for path in objects))}.so"
-    return link_library(name, triple(arch), objects, "-Wl,-z,nodelete", exports="edgesdk_*; halide_*")
+    return link_library(name, triple(arch), objects, "-Wl,-z,nodelete", "-Wl,-Bsymbolic", exports="edgesdk_*; halide_*")

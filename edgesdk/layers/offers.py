@@ -30,6 +30,8 @@ from edgesdk.layers.registry import Candidate
 
 # For code whose float results may differ from the emulator's in their last bits.
 DEFAULT_TOLERANCE = 1e-4
+# A GPU fuses multiplies with adds, and a sampling position that moves by its last bit moves the result by far more.
+_GPU_TOLERANCE = 1e-3
 ACTIVATION = "fused_activation_function"
 
 
@@ -245,5 +247,6 @@ def _tolerance(candidate: Candidate) -> float | None:
     if candidate.layer.tolerance is not None:
         return candidate.layer.tolerance or None
     has_stand_in = implementation.kind == "library" and platform.machine() not in implementation.builds
-    is_float_on_gpu = candidate.backend != "cpu" and "float32" in implementation.types
-    return DEFAULT_TOLERANCE if implementation.kind == "numpy" or has_stand_in or is_float_on_gpu else None
+    if candidate.backend != "cpu" and "float32" in implementation.types:
+        return _GPU_TOLERANCE
+    return DEFAULT_TOLERANCE if implementation.kind == "numpy" or has_stand_in else None

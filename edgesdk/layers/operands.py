@@ -32,9 +32,9 @@ class Operand(TensorInfo):
             position = _position(part)
             # Halide drops these checks wherever it can prove them.
             inside &= (position >= 0) & (position < extent)
-            positions.append(hl.clamp(position, 0, extent - 1))
+            positions.append(hl.clamp(hl.likely_if_innermost(position), 0, extent - 1))
         value = self.port.real(*reversed(positions))
-        return value if self.border is None else hl.select(inside, value, self._border())
+        return value if self.border is None else hl.select(inside, hl.likely_if_innermost(value), self._border())
 
     def __iter__(self) -> Any:
         raise InputError("a tensor is not a list; index it with one position for each axis: x[node.index]")

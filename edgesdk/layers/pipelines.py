@@ -104,7 +104,9 @@ def _schedule(output: Output, index: Any, extents: Shape | None, lanes: int, gpu
     elif index:
         extents = extents or output.shape[::-1]
         wide = [axis for axis, extent in enumerate(extents) if extent > 1] or [0]
-        vectorize(output.func, index[wide[0] :], extents[wide[0] :], lanes)
+        step = vectorize(output.func, index[wide[0] :], extents[wide[0] :], lanes)
+        # Vectors that run along a row load whole in its interior, once that has a loop apart from the edges.
+        output.func.partition(step, hl.Partition.Auto)
 
 
 def _schedule_for_gpu(output: Output, index: Any) -> None:

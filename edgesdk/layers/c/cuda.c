@@ -14,5 +14,7 @@ int edgesdk_find_cuda(char *text, size_t size) {
     return 0;
 }
 
-/* Replaces a weak function of Halide's runtime, which looks for the toolkit's libcuda.so instead. */
+/* These replace weak functions of Halide's runtime, which looks for the toolkit's libcuda.so instead. */
 void *halide_cuda_get_symbol(void *user_context, const char *name) { return library ? dlsym(library, name) : NULL; }
+
+void halide_cuda_cleanup(void) {} /* at exit, the driver may already be gone */

@@ -64,7 +64,7 @@ int edgesdk_find_opencl(char *text, size_t size) {
     return 0;
 }
 
-/* These three replace weak functions of Halide's runtime, where that is linked, so that it uses the same device. */
+/* These replace weak functions of Halide's runtime, where that is linked, so that it uses the same device. */
 static pthread_mutex_t halide_turn = PTHREAD_MUTEX_INITIALIZER;
 
 void *halide_opencl_get_symbol(void *user_context, const char *name) { return library ? dlsym(library, name) : NULL; }
@@ -75,6 +75,8 @@ int halide_acquire_cl_context(void *user_context, void **its_context, void **its
 }
 
 int halide_release_cl_context(void *user_context) { return pthread_mutex_unlock(&halide_turn); }
+
+void halide_opencl_cleanup(void) {} /* at exit, the driver may already be gone */
 
 typedef struct {
     void *program, *kernel;
