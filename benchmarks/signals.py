@@ -2,7 +2,7 @@
 
     python benchmarks/signals.py [--cpu x86-avx2] [NAME...]
 
-The output is the second table in docs/operator-speed.md.
+The output is the last table in docs/operator-speed.md.
 """
 
 import numpy as np

@@ -41,11 +41,8 @@ def pack(weights: Tensor, batch: int, cpu: Cpu) -> tuple[Matrix, Array, Array]:
     packed = padded.reshape(tiles, height, -1, group).transpose(0, 2, 1, 3).copy()
     scales = np.broadcast_to(weights.quantization.scale if weights.quantization else np.float32(1), rows)
     heaviest = np.abs(weights.values.astype(np.int64)).sum(axis=1).max() if weights.quantization else 0
-    return (
-        Matrix(columns, together, min(2**15, power_below((2**31 - 1) // max(int(heaviest), 1))) - 1),
-        packed,
-        scales.copy(),
-    )
+    levels = min(2**15, power_below((2**31 - 1) // max(int(heaviest), 1))) - 1
+    return Matrix(columns, together, levels), packed, scales.copy()
 
 
 def product(
@@ -55,10 +52,11 @@ def product(
     multiply = _multiply(weights.type.is_float(), cpu)
     tiles, steps, height, group = weights.shape
     column, row, tile, item = hl.Var("column"), hl.Var("row"), hl.Var("tile"), hl.Var("item")
-    units: Callable[[Index], hl.Expr] = lambda _: f32(1) if unit is None else unit  # noqa: E731
-    if multiply is not FLOAT and unit is None:
-        vectors, units = _rounded(vectors, matrix, cpu)
+    units = hl.Func("units")
+    if multiply is not FLOAT:
+        vectors, units[item] = _rounded(vectors, matrix, item, cpu) if unit is None else (vectors, unit)
 
+    # Products are taken in groups, so an odd number of columns ends with a zero.
     staged = hl.Func("staged")
     staged[column, item] = hl.undef(multiply.staged_type)
     inside = hl.RDom([(0, matrix.columns)]).x
@@ -84,22 +82,23 @@ def product(
     step = sums.update().split(row, row, lane, cpu.lanes).reorder(terms.x, lane, item, row, terms.y)
     schedule_step(step.vectorize(lane).unroll(row).unroll(item), multiply, terms.x)
 
+    # Tiles are laid end to end, so that readers need no division.
     flat, each = hl.Func("products"), hl.RDom([(0, height), (0, tiles)])
     flat[row, item] = hl.undef(sums.type())
     flat[each.y * height + each.x, item] = sums[each.x, each.y, item]
     flat.compute_root().update().allow_race_conditions().vectorize(each.x, cpu.lanes)
     if multiply is FLOAT:
         return lambda at, which: hl.Expr(flat[at, which])
-    return lambda at, which: hl.f32(flat[at, which]) * (scales[at] * units(which))
+    return lambda at, which: hl.f32(flat[at, which]) * (scales[at] * units[which])
 
 
 def _multiply(is_float: bool, cpu: Cpu) -> Multiply:
     return FLOAT if is_float else wide_multiply(cpu)
 
 
-def _rounded(vectors: Vectors, matrix: Matrix, cpu: Cpu) -> tuple[Vectors, Callable[[Index], hl.Expr]]:
+def _rounded(vectors: Vectors, matrix: Matrix, item: hl.Var, cpu: Cpu) -> tuple[Vectors, hl.Expr]:
     """Each vector as whole steps of its own size, and that size."""
-    peak, item, each = hl.Func("peak"), hl.Var("item"), hl.RDom([(0, matrix.columns)]).x
+    peak, each = hl.Func("peak"), hl.RDom([(0, matrix.columns)]).x
     peak[item] = bits_of(f32(1e-30))
     peak[item] = hl.max(peak[item], bits_of(vectors(each, item)) & 0x7FFFFFFF)
     peak.compute_root().update().atomic().vectorize(each, min(4 * cpu.lanes, power_below(matrix.columns)))
@@ -108,4 +107,4 @@ def _rounded(vectors: Vectors, matrix: Matrix, cpu: Cpu) -> tuple[Vectors, Calla
     def steps(at: Index, which: Index) -> hl.Expr:
         return round_small(limit(vectors(at, which) * (levels / from_bits(peak[which])), f32(-matrix.levels), levels))
 
-    return steps, lambda which: from_bits(peak[which]) / levels
+    return steps, from_bits(peak[item]) / levels

@@ -29,9 +29,8 @@ def lower_fourier(node: Node, op: Fourier, context: Context) -> list[Launch]:
     frames = math.prod(node.output.shape[:-2])
     source, result = (View(tensor, (frames, *tensor.shape[-2:])) for tensor in (node.inputs[0], node.output))
     # exp(-2 pi i k / n) is at n / 2 + k, for every n up to the longer side.
-    angles = np.concatenate(
-        [[0], *(np.arange(1 << stage) / (1 << stage) for stage in range(_stages(max(*op.size, 2))))]
-    )
+    halves = [1 << stage for stage in range(_stages(max(op.size)))]
+    angles = np.concatenate([[0], *(np.arange(half) / half for half in halves)])
     # Rounding first makes zeros exact, and hides the last bit of this PC's libm.
     twiddles = np.round([np.cos(np.pi * angles), -np.sin(np.pi * angles)], 12).astype(np.float32)
     split = Split(0, -(-_THREAD_WORK // math.prod(op.size)))

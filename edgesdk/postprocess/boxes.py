@@ -1,6 +1,7 @@
 """Reads a detector's outputs. Raw ones go through the same kernel that a bundle can hold."""
 
 import functools
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,7 @@ class BoxReader:
         self._order = finished_order(outputs) if settings.format == "ssd" or settings.compile else None
         decoded_here = self._order is None or settings.format != "ssd" or settings.anchors is not None
         self._unit = input_size(inputs) if settings.boxes == "pixels" and not decoded_here else (1, 1)
+        self._lock = threading.Lock()
         self.classes: int | None = None
         if self._order is None:
             self._node = decoding_node(settings, inputs, outputs, Names(tensor.name for tensor in outputs))
@@ -41,7 +43,8 @@ class BoxReader:
 
     def __call__(self, arrays: Sequence[Array], framing: Framing | None = None) -> Detections:
         if self._order is None:
-            picked = self._decoder.run(*(arrays[self._outputs.index(tensor)] for tensor in self._tables))
+            with self._lock:
+                picked = self._decoder.run(*(arrays[self._outputs.index(tensor)] for tensor in self._tables))
         else:
             picked = [self._outputs[position].real(arrays[position]) for position in self._order]
         boxes, classes, scores = picked[0].reshape(-1, 2, 2), picked[1].ravel(), picked[2].ravel()
