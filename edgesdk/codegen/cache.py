@@ -17,6 +17,8 @@ DEFAULT_LIMIT_MIB = 2048
 # An entry this recently used may be about to be linked or opened by another process.
 _IN_USE_SECONDS = 600
 _TRIM_EVERY_SECONDS = 60
+# Kernels are smaller than this and slow to build. Programs are larger, and quickly linked again.
+_SMALL_BYTES = 256 << 10
 
 
 def cache_folder() -> Path:
@@ -62,14 +64,15 @@ def cached(kind: str, key: str, build: Callable[[Path], object]) -> Path:
 
 
 def trim(limit_bytes: int) -> None:
-    """Removes the least recently used entries until the rest fit, sparing those that may be in use."""
+    """Removes the least recently used entries, large ones first, until the rest fit. Spares any that may be in use."""
     entries = []
     for folder in (cache_folder() / "entries").iterdir():
         with contextlib.suppress(FileNotFoundError):
             entries.append((folder.stat().st_mtime, sum(path.stat().st_size for path in folder.rglob("*")), folder))
     total = sum(size for _, size, _ in entries)
-    for used, size, folder in sorted(entries):
-        if total <= limit_bytes or used > time.time() - _IN_USE_SECONDS:
+    idle = [entry for entry in entries if entry[0] < time.time() - _IN_USE_SECONDS]
+    for _, size, folder in sorted(idle, key=lambda entry: (entry[1] < _SMALL_BYTES, entry[0])):
+        if total <= limit_bytes:
             break
         # Renamed first, so that an interrupted removal leaves no half entry under its name.
         with contextlib.suppress(OSError):

@@ -5,11 +5,12 @@ import functools
 import importlib.metadata
 import importlib.util
 import math
+import multiprocessing
 import os
 import pkgutil
 import re
 from collections.abc import Callable, Iterable
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -153,7 +154,9 @@ def _compile(kernel: Kernel, folder: Path) -> None:
 
 def _compile_into_cache(kernel: Kernel, cache: Path) -> None:
     os.environ["EDGESDK_CACHE"] = str(cache)  # a worker outlives changes to its parent's environment
-    cached("kernel", kernel.symbol, functools.partial(_compile, kernel))
+    # Halide numbers its names with counters that last as long as the process, and they reach the object file.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as fresh:
+        fresh.submit(cached, "kernel", kernel.symbol, functools.partial(_compile, kernel)).result()
 
 
 def _workers() -> Executor:

@@ -55,6 +55,12 @@ def test_trimming_removes_the_least_recently_used_and_spares_those_in_use():
     assert [folder.exists() for folder in folders] == [False, True, False, False]
 
 
+def test_large_entries_go_before_older_small_ones():
+    small, large = entry("small", age=9000), entry("large", size=1 << 20, age=1000)
+    trim(1 << 20)
+    assert (small.exists(), large.exists()) == (True, False)
+
+
 def test_building_keeps_the_cache_under_its_cap(tmp_path, monkeypatch):
     old = entry("old", size=2 << 20, age=9000)
     (tmp_path / "trimmed").unlink()

@@ -28,6 +28,7 @@ LAYERS = {
     ],
     "uint8": [
         ("conv", (1, 5, 5, 31), 64, {"size": 1, "activation": "RELU6"}),
+        ("conv", (1, 3, 5, 48), 33, {"size": 1}),
         ("conv", (1, 8, 8, 3), 15, {"stride": 2}),
         ("depthwise", (1, 5, 7, 32), None, {"activation": "RELU6"}),
     ],

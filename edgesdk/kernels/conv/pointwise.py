@@ -36,7 +36,7 @@ def lower_pointwise(node: Node, op: Conv, sums: Sums, context: Context) -> Launc
     inputs, outputs = image.shape[-1], output.shape[-1]
     pixels = image.size // inputs
     fewest = context.stripe * output.shape[2] if context.stripe else pixels
-    offset = _weight_offset(cpu, sums, image.dtype)
+    offset = _weight_offset(cpu, sums, image.dtype, pixels)
     filters = sums.weights.reshape(outputs, 1, inputs) - offset
     multiply = best_multiply(cpu, image.dtype, filters)
     tile = choose_tile(cpu, multiply, fewest, outputs, widens=widens_weights(multiply, pixels))
@@ -108,20 +108,24 @@ def pointwise(
         shares.compute_at(result.func, strip)
 
 
-def _weight_offset(cpu: Cpu, sums: Sums, stored: np.dtype[np.generic]) -> int:
+def _weight_offset(cpu: Cpu, sums: Sums, stored: np.dtype[np.generic], pixels: int) -> int:
     """What to take from every weight so that it fits int8. Legacy uint8 weights, less their zero point, do not."""
     outputs, _, _, inputs = sums.weights.shape
-    if not sums.integer or inputs % 16 or outputs < 32 or best_multiply(cpu, stored, sums.weights).group == 4:
+    if not sums.integer or stored.itemsize > 1 or inputs % 16 or outputs < 32:
         return 0
-    offset = int(sums.weights.max()) - 127
-    return offset if abs(offset) < 128 and best_multiply(cpu, stored, sums.weights - offset).group == 4 else 0
+    low, high = int(sums.weights.min()), int(sums.weights.max())
+    offset = high - 127
+    if (low >= -128 and high <= 127) or high - low > 255 or abs(offset) > 127:
+        return 0
+    multiply = best_multiply(cpu, stored, sums.weights - offset)
+    return offset if multiply.weight == "int8" or widens_weights(multiply, pixels) else 0
 
 
 def _offset_shares(
     cpu: Cpu, multiply: Multiply, read: Reader, offset: Input, inputs: int, outer: Sequence[hl.Var]
 ) -> hl.Func:
     """shares[pixel, *outer]: the sum of a pixel's inputs times the offset, which every output channel is owed."""
-    lanes = math.gcd(inputs, cpu.vector_bytes) // multiply.group
+    lanes = math.gcd(inputs // multiply.group, cpu.lanes)
     partial, shares, j, x = hl.Func("partial"), hl.Func("shares"), hl.Var("j"), hl.Var("x")
     _, (term, step) = loops(multiply.reduced, inputs // (lanes * multiply.group))
     partial[[j, x, *outer]] = hl.i32(0)
