@@ -81,6 +81,8 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
         graph = optimize_stage(imported, config)
         _note(summary_text.before_and_after_text(graph_summary(graph)))
         _note(summary_text.nodes_text(graph_summary(graph)["nodes"]), logging.DEBUG)
+    # Taken now, so that a file which is edited during the slow stages makes the bundle stale.
+    sources = fingerprints(config, graph)
     with _stage(3):
         graph, quantization = calibrate(graph, calibration_samples(config, graph, imported), config, target.cpu)
         verify(graph := append_decoding(graph, imported.postprocess))
@@ -106,7 +108,7 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
         documents: dict[str, dict[str, Any]] = {
             "summary": summary,
             "details": {"source_links": _source_links(imported.source), "memory_map": memory_map(plan)},
-            "fingerprints": fingerprints(config, graph),
+            "fingerprints": sources,
         }
         bundle = write_bundle(path, config.bundle_name, portable, target.cpu, program, documents)
         bundle.host_program(prebuilt=emulated)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from edgesdk import __version__
-from edgesdk.cli.common import safe_lines
+from edgesdk.cli.common import reserve_stdout, safe_lines
 from edgesdk.cli.failures import explained, print_as_json
 from edgesdk.cli.logs import with_log_options
 from edgesdk.errors import InputError
@@ -25,6 +25,7 @@ def build_app() -> typer.Typer:
     app = typer.Typer(
         name="edgesdk",
         add_completion=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -40,8 +41,11 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Runs one command and returns its exit status."""
-    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    """Runs one command and returns its exit status. Without `arguments` it takes over the process."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        if "--json" in arguments:
+            reserve_stdout()
     try:
         build_app()(arguments, prog_name="edgesdk")
     except SystemExit as stop:

@@ -8,13 +8,14 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TextIO, TypeVar
 
 import typer
 
 from edgesdk.text import printable
 
 _Result = TypeVar("_Result")
+_reserved_stdout: TextIO | None = None
 
 ConfigOption = Annotated[
     Path | None, typer.Option("--config", "-c", metavar="FILE", help="The config file, instead of ./edgesdk.yaml.")
@@ -40,11 +41,18 @@ AnnotateOption = Annotated[
 def finish(result: _Result, as_json: bool, describe: Callable[[_Result], str], *, passed: bool = True) -> None:
     """Prints a command's result, as JSON or as `describe` words it. Exits with status 1 unless it `passed`."""
     if as_json:
-        print(json.dumps(_plain(result), indent=2, allow_nan=False))
+        print(json.dumps(_plain(result), indent=2, allow_nan=False), file=_reserved_stdout, flush=True)
     elif description := describe(result):
         print(safe_lines(description))
     if not passed:
         raise typer.Exit(1)
+
+
+def reserve_stdout() -> None:
+    """Keeps the process's stdout for the JSON document. What a custom layer or a library prints goes to stderr."""
+    global _reserved_stdout
+    _reserved_stdout = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
 
 
 def safe_lines(text: str) -> str:

@@ -10,10 +10,13 @@ import pytest
 import yaml
 
 import edgesdk
+from edgesdk.bundle.samples import synthetic_samples
 from edgesdk.codegen.cpus import CPUS, host_cpus
+from edgesdk.importer import import_model
 from edgesdk.project import Project
 from support.litert import reference
 from support.projects import small_net, write_project
+from support.tflite import Net
 
 BOARDS = {"evm": {"host": "private-board.invalid", "user": "someone"}}
 
@@ -61,6 +64,19 @@ def test_synthetic_samples_exercise_the_network(tmp_path):
     model, samples = bundle.load(), bundle.samples()
     assert len({model.run(*sample)[0].tobytes() for sample in samples}) == len(samples) > 1
     assert all(len(np.unique(values)) > values.size / 10 for values in model.trace(*samples[0]).values())
+
+
+def test_synthetic_samples_suit_scalars_masks_and_indices():
+    net = Net()
+    rows = net.op("GATHER", np.ones((50, 4), np.float32), net.input((1, 300), 0, 50, np.int32))
+    scaled = net.op("MUL", rows, net.input(()))
+    net.op("SELECT", net.input((1, 300, 4), dtype=bool), rows, scaled)
+    samples = synthetic_samples(import_model(net.model()))
+    indices, scalars, masks = map(np.stack, zip(*samples, strict=True))
+    assert indices.min() >= 0
+    assert 25 < indices.max() < 50
+    assert (scalars.shape, scalars.dtype, len(set(scalars))) == ((3,), np.float32, 3)
+    assert 0.1 < masks.mean() < 0.9
 
 
 def test_named_samples_replace_the_synthetic_ones(tmp_path):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -93,6 +94,17 @@ def test_a_failed_write_leaves_the_previous_bundle(tmp_path, monkeypatch, failur
     assert status == 130 or f"cannot write {path}: No space left" in outcome.stderr
     assert list(path.parent.iterdir()) == [path]
     assert path.read_bytes() == before
+
+
+def test_a_compiler_that_dies_of_a_full_disk_is_explained(tmp_path, monkeypatch):
+    def die(*arguments, **options):
+        raise RuntimeError("a worker process was unexpectedly terminated")
+
+    write_project(tmp_path)
+    monkeypatch.setenv("EDGESDK_CACHE", str(tmp_path))
+    monkeypatch.setattr("edgesdk.pipeline.build_program", die)
+    monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=0))
+    assert f"the disk of the cache {tmp_path} is full" in edgesdk_command("compile", cwd=tmp_path, expect=2).stderr
 
 
 def start_compile(folder, cache):

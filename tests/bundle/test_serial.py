@@ -4,12 +4,16 @@ import json
 import numpy as np
 import pytest
 
+from edgesdk.bundle.samples import synthetic_samples
 from edgesdk.graph import Graph, Node, Quantization, SourceRecord, State, Tensor
 from edgesdk.graph.formula import Clamp, Number, Operand, apply
 from edgesdk.graph.ops import Op
 from edgesdk.graph.ops.custom import Custom, Fixed, LayerFiles
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.serial import dump_graph, load_graph
+from edgesdk.importer import import_model, read_model
+from edgesdk.passes import optimize
+from support import needs
 
 LIBRARY = bytes(range(256)) * 40
 
@@ -41,6 +45,18 @@ def test_a_graph_comes_back_the_same():
         np.testing.assert_array_equal(ours.data, theirs.data)
     assert loaded.states[0].following is loaded.nodes[0].output
     assert (loaded.source_nodes, loaded.signatures, loaded.exact) == (graph.source_nodes, graph.signatures, False)
+
+
+@pytest.mark.slow
+def test_real_models_can_be_stored_with_samples():
+    for path in sorted(needs.corpus("models").glob("*.tflite")):
+        if "selfie" not in path.name:  # It needs a custom layer.
+            graph = optimize(import_model(read_model(path)))
+            loaded = load_graph(*dump_graph(graph))
+            assert [node.op for node in loaded.nodes] == [node.op for node in graph.nodes]
+            assert dump_graph(loaded) == dump_graph(graph)
+            for sample in synthetic_samples(loaded):
+                assert [(x.dtype, x.shape) for x in sample] == [(t.dtype, t.shape) for t in graph.inputs]
 
 
 def test_equal_bytes_are_stored_once():

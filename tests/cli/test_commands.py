@@ -1,5 +1,6 @@
 """compile, emulate, inspect, profile and export as a user runs them, and what all commands share."""
 
+import json
 import subprocess
 import sys
 
@@ -178,6 +179,15 @@ def test_every_command_has_the_shared_options():
 
 def test_a_usage_error_is_json_too(tmp_path):
     assert "--nonsense" in edgesdk_command("compile", "--nonsense", "--json", cwd=tmp_path, expect=2).json["error"]
+
+
+def test_what_a_layer_prints_stays_out_of_the_json(tmp_path):
+    write_project(tmp_path, custom_layers="noisy.py")
+    (tmp_path / "noisy.py").write_text("import os\nprint('hello')\nos.write(1, b'hello')")
+    command = [sys.executable, "-m", "edgesdk", "compile", "--json"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert json.loads(done.stdout)["exit_status"] == done.returncode
+    assert "hello" in done.stderr
 
 
 def test_every_name_of_the_api_exists():
