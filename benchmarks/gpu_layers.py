@@ -68,12 +68,10 @@ def run(folder: Path) -> None:
         error = np.abs(actual.astype(np.float64) - expected)
         milliseconds = 1e3 * np.median(timeit.repeat(model.invoke, number=1, repeat=200))
         device = ctypes.create_string_buffer(128)
-        for library in model.manifest["libraries"]:
-            ctypes.CDLL(str(program.resolve() / library))[f"edgesdk_find_{program.name}"](device, ctypes.c_size_t(128))
-        print(
-            f"{program.parent.name:20} {program.name:7} {milliseconds:7.3f} ms  {np.count_nonzero(error)} of {error.size}"
-            f" values differ, by at most {error.max():.3g}  {device.value.decode()}"
-        )
+        for library in program.resolve().glob("libedgesdk-gpu-*.so"):
+            ctypes.CDLL(str(library))[f"edgesdk_find_{program.name}"](device, ctypes.c_size_t(len(device)))
+        differences = f"{np.count_nonzero(error)} of {error.size} values differ, by at most {error.max():.3g}"
+        print(f"{program.parent.name:20} {program.name:7} {milliseconds:7.3f} ms  {differences}", device.value.decode())
 
 
 if __name__ == "__main__":

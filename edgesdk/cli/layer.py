@@ -98,6 +98,7 @@ def test(
             ]
         return "\n".join([*blocks, "passed" if result["passed"] else "FAILED"])
 
-    options = {"layer": layer, "model": model, "backends": backend or (), "board": board, "threads": threads}
-    result = edgesdk.test_layer(file, config=config, **options)
+    result = edgesdk.test_layer(
+        file, layer=layer, model=model, backends=backend or (), board=board, threads=threads, config=config
+    )
     finish(result, as_json, describe, passed=result["passed"])

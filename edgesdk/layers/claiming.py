@@ -54,7 +54,7 @@ class Decisions:
 
     def reason(self, offer: Offer) -> str:
         displaced = self.displaced(offer)
-        text = f"{offer.candidate.title}, {offer.op.implementation} on {offer.op.backend}"
+        text = f"{offer.candidate.title}, {offer.op.implementation} code, backend {offer.op.backend}"
         return f"{text}; displaces {', '.join(displaced)}" if displaced else text
 
     def report(self) -> list[dict[str, Any]]:

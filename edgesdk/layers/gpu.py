@@ -44,7 +44,7 @@ def halide_launch(binding: Binding, context: Context) -> ForeignLaunch:
         "ROLES": c_string(roles + "o" * len(launch.outputs)),
     }
     step = support_object("gpu_step.c", triple(cpu.arch), *(f"-D{name}={text}" for name, text in definitions.items()))
-    libraries = [_gpu_library(backend, cpu.arch, with_halide=True)]
+    libraries = [_device_library(cpu.arch), _halide_runtime(cpu.arch)]
     return ForeignLaunch(
         definitions["STEP"], [step, built.path], inputs, launch.outputs, built.scratch_bytes, libraries
     )
@@ -67,26 +67,36 @@ def opencl_launch(binding: Binding, context: Context) -> ForeignLaunch:
         "$kinds": "".join(arguments.values()),
         **{argument: node.attributes[argument] for argument in arguments},
     }
-    code = Code("edgesdk_opencl", libraries=[_gpu_library("opencl", context.cpu.arch)], attributes=attributes)
+    code = Code("edgesdk_opencl", libraries=[_device_library(context.cpu.arch)], attributes=attributes)
     return adapted_launch(binding, code, context, (0, 0))
 
 
 def find_gpu(backend: str) -> tuple[bool, str]:
     """Whether this PC has a device for a back end, and its name or else what is missing."""
-    find = ctypes.CDLL(str(_gpu_library(backend, platform.machine())))[f"edgesdk_find_{backend}"]
+    find = ctypes.CDLL(str(_device_library(platform.machine())))[f"edgesdk_find_{backend}"]
     text = ctypes.create_string_buffer(256)
     return find(text, ctypes.c_size_t(len(text))) == 0, text.value.decode(errors="replace")
 
 
-def _gpu_library(backend: str, arch: str, *, with_halide: bool = False) -> Path:
+def _device_library(arch: str) -> Path:
+    """Finds the devices, and runs OpenCL C."""
+    return _shared("gpu", arch, [support_object(name, triple(arch)) for name in ("opencl.c", "cuda.c")], "edgesdk_*")
+
+
+def _halide_runtime(arch: str) -> Path:
+    target = "-".join([_HALIDE_ARCHITECTURES[arch], "64-linux", *_HALIDE_FEATURES.values()])
+
+    def build(folder: Path) -> None:
+        hl.compile_standalone_runtime(str(folder / "halide.o"), hl.Target(target))
+
+    runtime = cached("halide", digest(importlib.metadata.version("halide"), target), build) / "halide.o"
+    return _shared(
+        "halide", arch, [support_object("halide_hooks.c", triple(arch)), runtime, _device_library(arch)], "halide_*"
+    )
+
+
+def _shared(role: str, arch: str, parts: list[Path], exports: str) -> Path:
     """One for all the layers in a process. It stays loaded, since drivers do not survive being unloaded."""
-    objects = [support_object(f"{backend}.c", triple(arch))]
-    if with_halide:
-        target = f"{_HALIDE_ARCHITECTURES[arch]}-64-linux-{_HALIDE_FEATURES[backend]}"
-
-        def build(folder: Path) -> None:
-            hl.compile_standalone_runtime(str(folder / "halide.o"), hl.Target(target))
-
-        objects.append(cached("halide", digest(importlib.metadata.version("halide"), target), build) / "halide.o")
-    name = f"libedgesdk-{backend}-{digest(*(path.read_bytes() for path in objects))}.so"
-    return link_library(name, triple(arch), objects, "-Wl,-z,nodelete", "-Wl,-Bsymbolic", exports="edgesdk_*; halide_*")
+    name = f"libedgesdk-{role}-{digest(*(path.read_bytes() for path in parts))}.so"
+    flags = ("-Wl,-z,nodelete", "-Wl,-Bsymbolic", "-Wl,-rpath,$ORIGIN")
+    return link_library(name, triple(arch), parts, *flags, exports=exports)

@@ -40,7 +40,7 @@ def _compiled(binding: Binding, arch: str) -> Code:
 
     def build(source: str) -> Path:
         def run(folder: Path) -> None:
-            arguments = ("-target", target, *flags, "-I", C_FOLDER, "-c", f"./{source}", "-o", folder / "layer.o")
+            arguments = ("-target", target, *flags, f"-I{C_FOLDER}", "-c", f"./{source}", "-o", f"{folder}/layer.o")
             zig("cc" if source.endswith((".c", ".S")) else "c++", *arguments, folder=unpacked(files))
 
         return cached("c", digest(toolchain_version(), header, target, source, *flags, *contents), run) / "layer.o"

@@ -65,7 +65,7 @@ def new_layer(
     # The file may not know a custom operator's output shape.
     outputs = [output if output.shape else replace(output, shape=node.inputs[0].shape) for output in node.outputs]
     node = replace(node, outputs=tuple(outputs))
-    stem = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", identifier).lower()
+    stem = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", identifier).lower()
     files = _render(identifier, stem, lang, source, node, by_name)
 
     paths = {Path(folder, file): text for file, text in files.items()}
@@ -94,12 +94,10 @@ def _find(wanted: str, nodes: list[SourceNode]) -> tuple[SourceNode | None, bool
     def plain(op: str) -> str:
         return re.sub(r"_|2d$", "", op.lower())
 
-    tests = [
-        (lambda node: wanted in (node.custom_name, node.op), False),
-        (lambda node: name_matches(node.name, wanted), True),
-        (lambda node: not node.custom_name and plain(node.op) == plain(wanted), False),
-    ]
-    return next(((node, by_name) for test, by_name in tests for node in nodes if test(node)), (None, False))
+    exact = [node for node in nodes if wanted in (node.custom_name, node.op)]
+    named = [node for node in nodes if name_matches(node.name, wanted)]
+    alike = [node for node in nodes if not node.custom_name and plain(node.op) == plain(wanted)]
+    return next(iter(exact or named or alike), None), bool(named and not exact)
 
 
 def _render(name: str, stem: str, lang: str, source: SourceNode, node: LayerNode, by_name: bool) -> dict[str, str]:
@@ -111,7 +109,7 @@ def _render(name: str, stem: str, lang: str, source: SourceNode, node: LayerNode
     arguments += [f"nodes=[{source.name!r}]"] * by_name
     arguments += [f"attributes={{{', '.join(f'{key!r}: {kind}' for key, kind in declared.items())}}}"] * bool(declared)
     example = [f"[{', '.join(map(_example_input, node.inputs))}]"]
-    example += [repr({key: given[key] for key in declared})] if declared else [f"raw={node.raw!r}"] * bool(node.raw)
+    example += [_literal({key: given[key] for key in declared})] if declared else [f"raw={node.raw!r}"] * bool(node.raw)
     first, code = node.inputs[0] if node.inputs else None, _CODE_FILES[lang]
     values = {
         "name": name,
@@ -121,7 +119,7 @@ def _render(name: str, stem: str, lang: str, source: SourceNode, node: LayerNode
         "node": node,
         "is_custom": bool(source.custom_name),
         "arguments": arguments,
-        "example": ", ".join(example).replace(": inf", ": np.inf").replace(": -inf", ": -np.inf"),
+        "example": example,
         "declared": declared,
         "described": [
             f"{role}{at}: {_words(t)}"
@@ -136,6 +134,14 @@ def _render(name: str, stem: str, lang: str, source: SourceNode, node: LayerNode
     }
     names = {f"{stem}.py": "layer.py.j2", **({stem + code: f"layer{code}.j2"} if code else {})}
     return {file: _TEMPLATES.get_template(template).render(values) for file, template in names.items()}
+
+
+def _literal(attributes: dict[str, Any]) -> str:
+    """Python source for a dict, in which infinity and NaN have no literal."""
+    values = {
+        k: repr(v) if isinstance(v, str) else re.sub("inf|nan", r"np.\g<0>", repr(v)) for k, v in attributes.items()
+    }
+    return f"{{{', '.join(f'{key!r}: {value}' for key, value in values.items())}}}"
 
 
 def _type_of(value: Any) -> str | None:

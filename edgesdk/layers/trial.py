@@ -42,6 +42,8 @@ from edgesdk.text import counted
 
 Frames = Sequence[Sequence[Array]]
 Row = dict[str, Any]
+# Each implementation's outputs, from the first place where it ran.
+Results = dict[str, list[Array]]
 BUILT_IN = "built-in"
 
 
@@ -116,8 +118,8 @@ def _variants(candidate: Candidate, specimen: SourceModel, backends: Sequence[st
     pairs.sort(key=lambda pair: pair[1] != "cpu")
     pairs += [("halide", backend) for backend in dict.fromkeys(backends) if backend != "cpu" and "halide" in available]
     names = tuple(node.name for node in specimen.main.nodes[:1] if candidate.layer.nodes)
-    for kind, backend in pairs or [(None, None)]:
-        entry = LayerEntry.model_construct(implementation=kind, backend=backend, nodes=names)
+    for kind, backend in pairs or [("halide", "cpu")]:  # with no implementation, this gets the error that asks for one
+        entry = LayerEntry.model_validate({"layer": "", "implementation": kind, "backend": backend, "nodes": names})
         try:
             claims = decide(specimen, ImportKeys(), [replace(candidate, entry=entry)]).claims()
         except InputError as error:
@@ -131,35 +133,40 @@ def _variants(candidate: Candidate, specimen: SourceModel, backends: Sequence[st
 def _rows(candidate: Candidate, specimen: SourceModel, backends: Sequence[str], places: Sequence[Place]) -> list[Row]:
     variants = _variants(candidate, specimen, backends)
     is_built_in = all(node.op in rules() or not node.custom_name for node in specimen.main.nodes)
-    edges, rows = Edges.in_float(next(iter(variants.values()))), []
-    while True:
-        results: dict[tuple[str, bool], list[Array]] = {}
-        for place in places:
-            for name in [*([BUILT_IN] if is_built_in else []), *variants]:
-                row = {"implementation": name, "storage": edges.storage, "where": place.name}
-                node = edges.stored(variants[name]) if name in variants else None
-                try:
-                    if node and (why := _obstacle(candidate, node, place)):
-                        rows.append(row | {"result": "skipped", "detail": why})
-                        continue
-                    outputs, row["ms"] = (
-                        _run_layer(node, edges, place) if node else _run_built_in(specimen, edges, place)
-                    )
-                    row |= _verdict(name, node, place, outputs, results, edges)
-                    results[name, place.is_board] = outputs
-                except (CheckError, InputError) as error:
-                    row |= {"result": "failed", "detail": _blamed(candidate, error)}
-                rows.append(row)
-        if edges.storage != "float32" or not results or not (quantized := edges.in_int8(next(iter(results.values())))):
-            return rows
-        edges = quantized
+    names = [*([BUILT_IN] if is_built_in else []), *variants]
+
+    def attempt(name: str, edges: Edges, place: Place, results: Results) -> Row:
+        node = edges.stored(variants[name]) if name in variants else None
+        try:
+            if node and (why := _obstacle(candidate, node, place, has_board=len(places) > 1)):
+                return {"result": "skipped", "detail": why}
+            outputs, milliseconds = _run_layer(node, edges, place) if node else _run_built_in(specimen, edges, place)
+        except (CheckError, InputError) as error:
+            return {"result": "failed", "detail": _blamed(candidate, error)}
+        verdict = _verdict(name, node, outputs, results, edges)
+        results.setdefault(name, outputs)
+        return {"ms": milliseconds, **verdict}
+
+    def attempt_all(edges: Edges, results: Results) -> list[Row]:
+        return [
+            {"implementation": name, "storage": edges.storage, "where": place.name}
+            | attempt(name, edges, place, results)
+            for place in places
+            for name in names
+        ]
+
+    in_float, float_results = Edges.in_float(next(iter(variants.values()))), Results()
+    rows = attempt_all(in_float, float_results)
+    in_int8 = in_float.in_int8(next(iter(float_results.values()))) if float_results else None
+    return [*rows, *(attempt_all(in_int8, {}) if in_int8 else [])]
 
 
 def _blamed(candidate: Candidate, error: Exception) -> str:
     return str(error) if candidate.layer.identity in str(error) else f"layer {candidate.layer.identity}: {error}"
 
 
-def _obstacle(candidate: Candidate, node: Node, place: Place) -> str | None:
+def _obstacle(candidate: Candidate, node: Node, place: Place, *, has_board: bool) -> str | None:
+    """Why a run is skipped. What this PC lacks is an error, unless a board will run it."""
     assert isinstance(node.op, Custom)
     implementation = candidate.layer.implementations[node.op.implementation]
     if not bind(node, node.op, candidate.layer, implementation):
@@ -167,8 +174,11 @@ def _obstacle(candidate: Candidate, node: Node, place: Place) -> str | None:
     if place.is_board:
         return None
     if implementation.kind == "library" and host_cpu().arch not in implementation.builds:
-        return "there is no build for this PC"
-    found, why = find_gpu(node.op.backend) if node.op.backend != "cpu" else (True, "")
+        found, why = False, "there is no build for this PC"
+    else:
+        found, why = find_gpu(node.op.backend) if node.op.backend != "cpu" else (True, "")
+    if not found and not has_board:
+        raise CheckError(f"{why}; test it with --board")
     return None if found else why
 
 
@@ -185,18 +195,16 @@ def _run_built_in(specimen: SourceModel, edges: Edges, place: Place) -> tuple[li
     return outputs, milliseconds
 
 
-def _verdict(
-    name: str, node: Node | None, place: Place, outputs: list[Array], earlier: dict[Any, list[Array]], edges: Edges
-) -> Row:
+def _verdict(name: str, node: Node | None, outputs: list[Array], earlier: Results, edges: Edges) -> Row:
     """On a board, the same code must give the PC's bits. Otherwise the first result is the reference."""
     if not earlier:
         return {"result": "reference", "detail": ""}
-    is_same_code = (name, False) in earlier
-    other = (name, False) if is_same_code else next(iter(earlier))
+    is_same_code = name in earlier
+    other = name if is_same_code else next(iter(earlier))
     declared = node.op.tolerance if node and isinstance(node.op, Custom) else None
     tolerance = declared if is_same_code and node else max(declared or 0, DEFAULT_TOLERANCE)
     differences = [_difference(*each, tolerance) for each in zip(edges.outputs, outputs, earlier[other], strict=True)]
-    against = "this PC" if is_same_code else other[0]
+    against = "this PC" if is_same_code else other
     wrong = [text for text, allowed in differences if not allowed]
     close = [text for text, _ in differences if text]
     detail = f"differs from {against} by {(wrong or close)[0]}" if close else f"identical to {against}"

@@ -14,7 +14,7 @@ from edgesdk.emulator.host import open_graph
 from edgesdk.emulator.memory import plan_memory
 from edgesdk.layers.gpu import find_gpu
 from edgesdk.runtime.edgesdk_runtime import Model, ModelError
-from support.layers import EXAMPLES, claim, custom_net, need_opencl, real_input, run, write_layer
+from support.layers import EXAMPLES, claim, custom_net, need_opencl, real_input, run, stored_output, write_layer
 from support.litert import assert_agree, reference
 from support.tflite import Net
 
@@ -47,10 +47,14 @@ def test_an_elementwise_layer_broadcasts_on_the_gpu():
     assert_agree([net.nodes[-1].output], actual, reference(net.model(), *net.samples()))
 
 
-def test_crop_in_opencl_c():
+def test_crop_in_opencl_c_beside_a_halide_layer_on_the_same_device():
     need_opencl()
     net = custom_net("Crop", "int8", (2, 6, 7, 5), (2, 3, 4, 5), same=True, top=1, left=2, height=3, width=4)
-    np.testing.assert_array_equal(run(net, EXAMPLES / "crop.py")[0], net.samples()[0][:, 1:4, 2:6])
+    assert not any("halide" in name for name in open_graph(claim(net, EXAMPLES / "crop.py")[0]).manifest["libraries"])
+    net.op("CUSTOM:Cube", net.nodes[0].output, shape=(2, 3, 4, 5))
+    x = real_input(net)[:, 1:4, 2:6]
+    (actual,) = run(net, EXAMPLES / "crop.py", {"file": EXAMPLES / "cube.py", "backend": "opencl"})
+    assert_agree([net.nodes[1].output], [actual], [stored_output(net, x * x * x)])
 
 
 KERNEL = """
@@ -118,5 +122,5 @@ def test_cuda_runs_or_is_a_clear_error_and_never_a_silent_switch():
 def test_a_gpu_layer_builds_for_arm(backend):
     graph, _ = claim(warp_net("int8"), {"file": WARP, "backend": backend, "emulate_on_cpu": True})
     folder = build_program(graph, plan_memory(graph), CPUS["cortex-a76"], board=True)
-    (library,) = folder.glob(f"libedgesdk-{backend}-*.so")
+    (library,) = folder.glob("libedgesdk-halide-*.so")
     assert library.name.encode() in (folder / "runner").read_bytes()

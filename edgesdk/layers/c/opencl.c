@@ -34,6 +34,7 @@ enum { SOURCE, KERNEL, WORK_SIZE, ARGUMENT_KINDS, FIRST_ARGUMENT };
 FUNCTIONS(DECLARE)
 
 static void *library, *device, *context, *queue;
+void *edgesdk_opencl_library, *edgesdk_opencl_context, *edgesdk_opencl_queue; /* for halide_hooks.c */
 static const char *missing = "no OpenCL device was found";
 static pthread_once_t searched = PTHREAD_ONCE_INIT;
 
@@ -55,6 +56,7 @@ static void search(void) {
     if (device && (context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL)))
         queue = clCreateCommandQueue(context, device, 0, NULL);
     if (device) missing = "the OpenCL device cannot be opened";
+    edgesdk_opencl_library = library, edgesdk_opencl_context = context, edgesdk_opencl_queue = queue;
 }
 
 int edgesdk_find_opencl(char *text, size_t size) {
@@ -63,20 +65,6 @@ int edgesdk_find_opencl(char *text, size_t size) {
     if (clGetDeviceInfo(device, DEVICE_NAME, size, text, NULL)) snprintf(text, size, "OpenCL");
     return 0;
 }
-
-/* These replace weak functions of Halide's runtime, where that is linked, so that it uses the same device. */
-static pthread_mutex_t halide_turn = PTHREAD_MUTEX_INITIALIZER;
-
-void *halide_opencl_get_symbol(void *user_context, const char *name) { return library ? dlsym(library, name) : NULL; }
-
-int halide_acquire_cl_context(void *user_context, void **its_context, void **its_queue, _Bool create) {
-    *its_context = context, *its_queue = queue;
-    return pthread_mutex_lock(&halide_turn);
-}
-
-int halide_release_cl_context(void *user_context) { return pthread_mutex_unlock(&halide_turn); }
-
-void halide_opencl_cleanup(void) {} /* at exit, the driver may already be gone */
 
 typedef struct {
     void *program, *kernel;
