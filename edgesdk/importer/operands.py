@@ -60,7 +60,7 @@ def relu_activation(node: SourceNode) -> bool:
     return node.options.get("fused_activation_function", "NONE") in BOUNDS
 
 
-@constraint("it works on real numbers")
+@constraint("the output holds real numbers")
 def real_output(node: SourceNode) -> bool:
     return node.output.is_real
 

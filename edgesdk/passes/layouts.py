@@ -13,13 +13,14 @@ import numpy as np
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.ops import Op
 from edgesdk.graph.ops.maths import Elementwise, Normalize, Reduce
-from edgesdk.graph.ops.movement import Concat, Pad, Remap
+from edgesdk.graph.ops.movement import Concat, Pad, Remap, Reshape
 from edgesdk.graph.remaps import blank, copies_in_order, from_view, transposition
 from edgesdk.graph.tensor import Shape
 from edgesdk.passes.editor import Editor
 
 # From channels first to channels last. The reverse is never wanted: kernels are made for channels last.
 _ORDERS = {3: (0, 2, 1), 4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
+_ANY_ORDER = (Concat, Elementwise, Normalize, Pad, Reduce, Remap, Reshape)
 _T = TypeVar("_T")
 
 
@@ -31,19 +32,24 @@ def cancel_transposes(editor: Editor) -> None:
             _rewrite(region, editor)
 
 
-def _order(node: Node) -> Shape:
-    return _ORDERS[len(node.output.shape)]
+def _to_last(tensor: Tensor) -> Remap:
+    return transposition(tensor.shape, _ORDERS[len(tensor.shape)])
+
+
+def _from_last(tensor: Tensor) -> Remap:
+    order = _ORDERS[len(tensor.shape)]
+    return transposition(_permuted(tensor.shape, order), tuple(map(order.index, range(len(order)))))
 
 
 def _reordered(node: Node) -> Op | None:
     """The node's operator for tensors in the other order, if it has one."""
     op = node.op
-    if (
-        not isinstance(op, Elementwise | Normalize | Reduce | Concat | Pad | Remap)
-        or len(node.output.shape) not in _ORDERS
-    ):
+    if not isinstance(op, _ANY_ORDER) or not (order := _ORDERS.get(len(node.output.shape))):
         return None
-    order = _order(node)
+    if isinstance(op, Reshape):  # One that regroups only the axes after the channels.
+        shape = node.inputs[0].shape
+        keeps_channels = len(shape) in _ORDERS and shape[:2] == node.output.shape[:2]
+        return op if keeps_channels and not node.inputs[0].is_constant else None
     if any(len(tensor.shape) != len(order) and not tensor.is_constant for tensor in node.inputs):
         return None
     if any(tensor.quantization and tensor.quantization.per_channel for tensor in node.inputs):
@@ -90,17 +96,15 @@ def _region(start: Node, seen: set[Node], editor: Editor) -> list[Node]:
 
 def _saving(region: list[Node], editor: Editor) -> int:
     """How many fewer elements are transposed once the region is in the other order."""
-    order, inside = _order(region[0]), set(region)
-    back = tuple(map(order.index, range(len(order))))
-    saving = 0
+    inside, saving = set(region), 0
     for tensor in {t for node in region for t in node.inputs if not t.is_constant and editor.producer(t) not in inside}:
         maker = editor.producer(tensor, Remap)
-        if maker and maker.op == transposition(_permuted(tensor.shape, order), back):
+        if maker and maker.op == _from_last(tensor):
             saving += tensor.size * (inside.issuperset(editor.readers(tensor)) and not editor.is_result(tensor))
-        elif not copies_in_order(transposition(tensor.shape, order)):
+        elif not copies_in_order(_to_last(tensor)):
             saving -= tensor.size
     for tensor in (node.output for node in region):
-        forward = transposition(tensor.shape, order)
+        forward = _to_last(tensor)
         if not copies_in_order(forward):
             outside = [reader.op for reader in editor.readers(tensor) if reader not in inside]
             saving += tensor.size * outside.count(forward)
@@ -109,23 +113,20 @@ def _saving(region: list[Node], editor: Editor) -> int:
 
 
 def _rewrite(region: list[Node], editor: Editor) -> None:
-    order = _order(region[0])
-    back = tuple(map(order.index, range(len(order))))
     turned: dict[Tensor, Tensor] = {}
+
+    def turn(tensor: Tensor) -> Tensor:
+        turned[tensor] = editor.tensor(tensor, _permuted(tensor.shape, _ORDERS[len(tensor.shape)]))
+        return turned[tensor]
+
     for node in region:
-        before, move_name = [], f"{node.name}/transpose"
+        before, rank, move = [], len(node.output.shape), replace(node, name=f"{node.name}/transpose")
         for tensor in node.inputs:
             if tensor.is_constant:
-                full = tensor.values.reshape((1,) * (len(order) - len(tensor.shape)) + tensor.shape)
-                turned[tensor] = editor.constant(tensor, full.transpose(order))
+                full = tensor.values.reshape((1,) * (rank - len(tensor.shape)) + tensor.shape)
+                turned[tensor] = editor.constant(tensor, full.transpose(_ORDERS[rank]))
             elif tensor not in turned:
-                turned[tensor] = editor.tensor(tensor, _permuted(tensor.shape, order))
-                before.append(
-                    Node(move_name, transposition(tensor.shape, order), [tensor], [turned[tensor]], node.sources)
-                )
-        output = turned[node.output] = editor.tensor(node.output, _permuted(node.output.shape, order))
-        turned_node = Node(
-            node.name, _reordered(node) or node.op, [turned[t] for t in node.inputs], [output], node.sources
-        )
-        after = Node(move_name, transposition(output.shape, back), [output], node.outputs, node.sources)
-        editor.replace(node, *before, turned_node, after)
+                before.append(replace(move, op=_to_last(tensor), inputs=[tensor], outputs=[turn(tensor)]))
+        inputs, output = [turned[tensor] for tensor in node.inputs], turn(node.output)
+        inner = replace(node, op=_reordered(node) or node.op, inputs=inputs, outputs=[output])
+        editor.replace(node, *before, inner, replace(move, op=_from_last(node.output), inputs=[output]))

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgesdk.graph import Node, Tensor
-from edgesdk.graph.formula import Clamp, Formula
+from edgesdk.graph.formula import Clamp
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.movement import Pad, Remap
 from edgesdk.graph.ops.windows import Conv, Pool
@@ -31,7 +31,8 @@ def fold_padding(node: Node, editor: Editor) -> None:
         return
     value = _as_stored(pad.value, padded)
     # A convolution pads with zero. A maximum ignores its padding, which is right if the value could never win.
-    if value == 0 if isinstance(op, Conv) else op.kind == "max" and value <= max(_lowest(image, editor), op.low):
+    exact = value == 0 if isinstance(op, Conv) else op.kind == "max" and value <= max(_lowest(image, editor), op.low)
+    if exact:
         window = replace(op.window, padding=(op.window.padding[0] + rows[0], op.window.padding[1] + columns[0]))
         folded = replace(node, op=replace(op, window=window), inputs=[image, *node.inputs[1:]])
         if not node_problem(folded):
@@ -47,12 +48,10 @@ def _as_stored(value: float, tensor: Tensor) -> float:
 def _lowest(tensor: Tensor, editor: Editor) -> float:
     """A value that no element is below."""
     producer = editor.producer(tensor)
-    formula: Formula | None = None
     match producer and producer.op:
-        case Conv(epilogue=formula) | Elementwise(formula):
-            pass
-    bound = formula.low if isinstance(formula, Clamp) else -math.inf
-    return max(_as_stored(bound, tensor), float(np.finfo(np.float32).min))
+        case Conv(epilogue=Clamp(low=bound)) | Elementwise(Clamp(low=bound)):
+            return _as_stored(bound, tensor)
+    return max(_as_stored(-math.inf, tensor), float(np.finfo(np.float32).min))
 
 
 def fold_crop(node: Node, editor: Editor) -> None:

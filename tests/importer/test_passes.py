@@ -112,6 +112,14 @@ def test_channels_first_transposes_cancel():
     assert layers_of(net) == {"Remap": 3, "Conv": 3, "Reduce": 1, "Elementwise": 1, "Concat": 1}
 
 
+def test_a_channels_first_detection_head_needs_no_transpose():
+    net = Net()
+    scales = [net.op("TRANSPOSE", net.input((2, side, side, 5)), [0, 3, 1, 2]) for side in (4, 2)]
+    joined = net.op("CONCATENATION", *(net.op("RESHAPE", scale, [2, 5, -1]) for scale in scales), axis=2)
+    net.op("TRANSPOSE", joined, [0, 2, 1])
+    assert layers_of(net) == {"Reshape": 2, "Concat": 1}
+
+
 @pytest.mark.parametrize("kind", ["float32", "int8"])
 def test_batch_moves_become_a_dilated_convolution(kind):
     net = Net(kind)

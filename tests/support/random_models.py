@@ -128,6 +128,7 @@ def channels_first(net, x, others, dice):
         [
             lambda: net.op("PAD", z, [[0, 0], [0, 0], [1, 0], [0, 2]]),
             lambda: net.op("CONCATENATION", y, z, axis=1),
+            lambda: net.op("RESHAPE", z, [*z.shape[:2], z.shape[3], z.shape[2]]),
             lambda: net.op("SUB", z, net.op("MEAN", z, [2, 3], keep_dims=True)),
             lambda: net.op("SLICE", z, [0, x.shape[3] // 2, 0, 0], [-1, -1, -1, -1]),
         ]
