@@ -26,9 +26,9 @@ class Precision:
 
 
 def starting_precision(
-    layout: Layout, settings: QuantizationSettings, unbounded: set[Tensor], notes: list[str]
+    layout: Layout, settings: QuantizationSettings, in_float: set[str], notes: list[str]
 ) -> Precision:
-    """`unbounded` tensors hold infinities, such as an attention mask's, which only float can."""
+    """`in_float` names the roots that no rule can make fixed point."""
     units: list[Unit] = [*layout.roots, *layout.convolutions()]
     bits = dict.fromkeys(units, 16 if settings.bits == 16 else 8)
     if settings.bits != 8:
@@ -38,6 +38,7 @@ def starting_precision(
         chosen = _apply(rule, f"quantization.rules, rule {number}", layout, notes)
         bits |= chosen
         settled.update(chosen)
+    unbounded = [root for root in layout.roots if root.name in in_float]
     bits |= dict.fromkeys(unbounded, FLOAT)
     strict = {root: types for root, types in layout.types.items() if "float32" not in types}
     for root, types in strict.items():

@@ -27,7 +27,7 @@ _MOST_PROBES = 400
 _FEWEST_PROBES = 32
 _FEWEST_FRAMES, _MOST_FRAMES = 2, 32
 # What a run costs besides its multiply-adds, in multiply-adds.
-_RUN_OVERHEAD = 2e7
+_RUN_OVERHEAD, _LAYER_OVERHEAD = 2e7, 5e4
 
 
 def grouped(network: Network, work: float, *kinds: Sequence[_T]) -> list[Sequence[_T]]:
@@ -62,7 +62,9 @@ def run_probes(network: Network, samples: Samples, probes_for: Callable[[list[Sa
 
 
 def _runs(network: Network, work: float) -> float:
-    return work / (sum(map(products, network.graph.nodes)) + _RUN_OVERHEAD)
+    return work / (
+        sum(map(products, network.graph.nodes)) + max(_RUN_OVERHEAD, _LAYER_OVERHEAD * len(network.graph.nodes))
+    )
 
 
 def _round(stored: Tensor, array: Array, _: int) -> None:

@@ -12,7 +12,8 @@ from edgesdk.calibration.layout import Layout, channels
 from edgesdk.calibration.running import Network
 from edgesdk.calibration.statistics import BINS, FOLDS, histograms
 from edgesdk.config.quantization import QuantizationSettings
-from edgesdk.graph import Quantization, Tensor
+from edgesdk.graph import Graph, Quantization, Tensor
+from edgesdk.graph.ops.maths import Softmax
 from edgesdk.graph.ops.movement import Concat
 from edgesdk.graph.tensor import Array
 
@@ -21,6 +22,7 @@ Ranges = dict[Tensor, Array]
 WIDE_HEADROOM = 4
 # A tensor that reaches this far holds infinities, or what stands for them.
 UNBOUNDED = 1e30
+_MASKED = 1000
 _FLOORS = 2 ** -np.arange(0, 6.5, 0.5)
 _CLIPS = np.arange(1, 65) / 64
 # Keeps a scale, and its reciprocal, among the normal floats.
@@ -46,6 +48,12 @@ def choose_ranges(
             share = least_error_share(counts, ranges[tensor])
         ranges[tensor] = (ranges[tensor] * share).astype(np.float32)
     return ranges
+
+
+def only_for_float(graph: Graph, ranges: Ranges) -> set[str]:
+    """The names of tensors that hold infinities, or an attention mask's stand-in for them."""
+    logits = {node.inputs[0].name for node in graph.nodes if isinstance(node.op, Softmax)}
+    return {t.name for t, limits in ranges.items() if limits.max() >= (_MASKED if t.name in logits else UNBOUNDED)}
 
 
 def covering(reach: Array, per_channel: bool) -> Array:

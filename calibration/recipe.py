@@ -18,7 +18,7 @@ from edgesdk.calibration.parts import output_parts
 from edgesdk.calibration.precision import Precision, starting_precision
 from edgesdk.calibration.quantizer import Quantizer
 from edgesdk.calibration.rangefile import check_ranges_output, load_ranges, save_ranges
-from edgesdk.calibration.ranges import UNBOUNDED, Ranges, choose_ranges, join_concatenated
+from edgesdk.calibration.ranges import Ranges, choose_ranges, join_concatenated, only_for_float
 from edgesdk.calibration.running import Network
 from edgesdk.calibration.screening import split_samples
 from edgesdk.calibration.selection import Selector
@@ -28,7 +28,7 @@ from edgesdk.calibration.tuning import Trial, tune
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.config.quantization import QuantizationKeys, QuantizationSettings
 from edgesdk.errors import InputError
-from edgesdk.graph import Graph, Tensor
+from edgesdk.graph import Graph
 from edgesdk.graph.ops.maths import MatMul
 from edgesdk.graph.ops.windows import Conv
 
@@ -89,7 +89,7 @@ def _stays_as_it_is(graph: Graph, options: QuantizationSettings, has_data: bool)
     log.info("  already quantized, so it keeps its scales")
     if heavy and options.bits != 32:
         log.warning("%d layers with float weights stay in float; give `calibration.data` to quantize them", len(heavy))
-    elif not heavy and options.model_fields_set and options != QuantizationSettings():
+    elif not heavy and options != QuantizationSettings():
         log.warning("the `quantization` settings have no effect on a model that is already quantized")
     return True
 
@@ -105,7 +105,7 @@ def _from_ranges(layout: Layout, ranges: Ranges, settings: QuantizationKeys, cpu
     if files.save_ranges:
         save_ranges(files.save_ranges, ranges)
     quantizer = Quantizer(layout, ranges, {}, effort_of(options).weight_rules(options))
-    precision = starting_precision(layout, options, _unbounded(ranges), notes)
+    precision = starting_precision(layout, options, only_for_float(layout.graph, ranges), notes)
     graph = quantizer.graph(precision)
     return graph, {
         "samples": {"fitted": 0, "held_out": 0},
@@ -135,7 +135,7 @@ def _from_samples(
         save_ranges(files.save_ranges, ranges)
 
     quantizer = Quantizer(layout, ranges, statistics.moments, effort.weight_rules(options))
-    precision = starting_precision(layout, options, _unbounded(ranges), notes)
+    precision = starting_precision(layout, options, only_for_float(layout.graph, ranges), notes)
     sensitivity = measure_sensitivity(reference, quantizer, precision, split.fitted, effort.probing)
     selector, parts = Selector(quantizer, sensitivity, cpu), output_parts(layout.graph)
 
@@ -158,7 +158,3 @@ def _from_samples(
         "relative_latency": round(selector.latency(trial.precision), 3),
         "notes": notes,
     }
-
-
-def _unbounded(ranges: Ranges) -> set[Tensor]:
-    return {tensor for tensor, limits in ranges.items() if limits.max() >= UNBOUNDED}

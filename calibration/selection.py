@@ -1,5 +1,6 @@
 """Chooses which units get more bits: those that remove the most error for the time and memory that they add."""
 
+import heapq
 import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable
@@ -19,7 +20,7 @@ _MEMORY_PRICE = 0.25
 _WORTHWHILE = 0.006
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Offer:
     """New bits for some units: the error that they remove, and what they add relative to 8 bits throughout."""
 
@@ -71,13 +72,24 @@ class Selector:
         """Takes the best offer, again and again. `acceptable` also gets the error removed and latency added so far."""
         bits, gained, spent = dict(start.bits), 0.0, 0.0
         precision = replace(start, bits=bits)
-        offers = {unit: self._offers(unit, precision) for unit in self._sensitivity}
-        while open_offers := [o for o in itertools.chain(*offers.values()) if acceptable(o, gained, spent)]:
-            best = max(open_offers, key=lambda offer: offer.gain / offer.price)
-            bits |= best.bits
-            gained, spent = gained + best.gain, spent + best.latency
-            for unit in {unit for node in self._touched(best.bits) for unit in self._units[node]} & offers.keys():
+        queue: list[tuple[float, int, Unit, _Offer]] = []
+        # A unit's latest offers. The queue still holds its earlier ones.
+        offers: dict[Unit, list[_Offer]] = {}
+        serial = itertools.count()
+
+        def renew(units: Iterable[Unit]) -> None:
+            for unit in dict.fromkeys(filter(self._sensitivity.__contains__, units)):
                 offers[unit] = self._offers(unit, precision)
+                for offer in offers[unit]:
+                    heapq.heappush(queue, (-offer.gain / offer.price, next(serial), unit, offer))
+
+        renew(self._sensitivity)
+        while queue:
+            _, _, unit, best = heapq.heappop(queue)
+            if best in offers[unit] and acceptable(best, gained, spent):
+                bits |= best.bits
+                gained, spent = gained + best.gain, spent + best.latency
+                renew(neighbour for node in self._touched(best.bits) for neighbour in self._units[node])
         return precision
 
     def _offers(self, unit: Unit, precision: Precision) -> list[_Offer]:

@@ -47,10 +47,10 @@ class QuantizationSettings(Section):
         "auto", description="auto is 8 bits, with 16 where that pays; 32 runs the model in float."
     )
     effort: Literal["fast", "default", "best"] = Field(
-        "default", description="The recipe: it sets `rounding` and `bias_iterations`, and how many samples they use."
+        "default", description="The recipe: it sets `rounding`, `bias_iterations` and how much is measured."
     )
     range_method: Literal["minmax", "percentile", "least_error"] | None = Field(
-        None, description="How the range of an 8-bit tensor is chosen. The default comes from `effort`."
+        None, description="How ranges are chosen. By default minmax for a bundle, and least_error for an export."
     )
     percentile: float = Field(
         99.999, gt=50, le=100, description="The share of values, in percent, that `range_method: percentile` covers."

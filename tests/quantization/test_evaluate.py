@@ -78,6 +78,13 @@ def test_arrays(classifier, tmp_path, one_hot):
     assert evaluated(folder, tmp_path / "set.npz")["source"]["top1"] == 75
 
 
+def test_labels_that_are_one_off_are_refused(classifier, tmp_path):
+    answers = np.concatenate([LiteRT(classifier[0] / "model.tflite").run(x)[0].argmax(-1) for x in INPUTS])
+    np.savez(tmp_path / "set.npz", x=INPUTS[answers > 0, 0], labels=answers[answers > 0] - 1)
+    refused = edgesdk_command("evaluate", tmp_path / "set.npz", "--max-drop", "1", cwd=classifier[0], expect=2)
+    assert "--label-offset 1" in refused.stderr
+
+
 def test_without_labels_it_gives_agreement_sqnr_and_layers(classifier):
     result = evaluated(classifier[0], "images", "--layers")
     assert result["source"] == {} and result["agreement"] >= 90 and 30 < result["outputs"][0]["sqnr_db"] < 70

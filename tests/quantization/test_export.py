@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import edgesdk
-from edgesdk.calibration.balancing import balance, find_regions
+from edgesdk.calibration.export.balancing import balance, find_regions
 from edgesdk.errors import InputError
 from edgesdk.importer import read_model
 from support.calibrating import detector_net, mobile_net, settings_for, uneven, unseen_outputs

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edgesdk.calibration.metrics import MeanAP, MeanIoU, Objects, same_objects
+from edgesdk.calibration.evaluation.metrics import MeanAP, MeanIoU, Objects, same_objects
 from edgesdk.postprocess.boxes import Detections
 
 A, B, ELSEWHERE = [0, 0, 10, 10], [20, 20, 30, 30], [50, 50, 60, 60]

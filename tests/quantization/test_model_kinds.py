@@ -49,7 +49,7 @@ def test_attention_survives_its_mask(tmp_path, masked):
     mask = np.triu(np.full((6, 6), masked, np.float32), 1)
     weights = net.op("SOFTMAX", net.op("ADD", net.op("BATCH_MATMUL", query, key, adj_y=True), mask), beta=1.0)
     net.dense(net.op("BATCH_MATMUL", weights, value), 16, keep_num_dims=True)
-    assert unseen_sqnr(net, calibrated(tmp_path, net)) > 30
+    assert unseen_sqnr(net, calibrated(tmp_path, net, bits=8)) > 30
 
 
 def test_an_index_output_is_judged_by_the_scores_behind_it(tmp_path):

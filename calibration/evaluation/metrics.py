@@ -29,12 +29,15 @@ class TopK:
     def __init__(self) -> None:
         self._hits = np.zeros(2, np.int64)
         self._count = 0
+        # How often the best class is the label plus each number.
+        self.offsets: Counter[int] = Counter()
 
     def add(self, ranking: Array, labels: Array) -> None:
         """Each row of `ranking` has one sample's best classes, best first."""
         right = ranking == labels.reshape(-1, 1)
         self._hits += right[:, 0].sum(), right[:, :5].sum()
         self._count += len(right)
+        self.offsets.update((ranking[:, 0] - labels.ravel()).tolist())
 
     def scores(self) -> dict[str, float]:
         return dict(zip(("top1", "top5"), (100 * self._hits / self._count).tolist(), strict=True))

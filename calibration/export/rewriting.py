@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesdk.calibration import scheme
 from edgesdk.calibration.boundaries import is_float
+from edgesdk.calibration.export import scheme
 from edgesdk.calibration.ranges import scale_for, usable_scale
 from edgesdk.graph import Quantization, Tensor
 from edgesdk.graph.names import Names

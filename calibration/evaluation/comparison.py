@@ -1,7 +1,6 @@
 """`edgesdk evaluate`: the source model against its bundle, on a data set."""
 
 import contextlib
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,15 +10,16 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from edgesdk.calibration.datasets import Sample, Samples, open_samples
-from edgesdk.calibration.dequantized import dequantized
+from edgesdk.calibration.evaluation.dequantized import dequantized
+from edgesdk.calibration.evaluation.metrics import TopK
+from edgesdk.calibration.evaluation.tasks import Judge, likely_task, open_judge, settings_for
+from edgesdk.calibration.evaluation.truth import Classes, Task, Truth, find_truth, locate, plain_name
 from edgesdk.calibration.fidelity import Error
 from edgesdk.calibration.interpreter import LiteRT
 from edgesdk.calibration.parts import decided_tensors
 from edgesdk.calibration.recipe import float_layout
 from edgesdk.calibration.report import measured_layer_rows
 from edgesdk.calibration.running import Network, over_samples
-from edgesdk.calibration.tasks import Judge, likely_task, open_judge, settings_for
-from edgesdk.calibration.truth import Classes, Task, Truth, find_truth, locate, plain_name
 from edgesdk.config import ConfigLike
 from edgesdk.config.postprocess import Postprocess
 from edgesdk.config.settings import Config
@@ -33,9 +33,9 @@ from edgesdk.passes import optimize
 from edgesdk.pipeline import Imported, import_stage, optimize_stage
 from edgesdk.project import BundleLike, Project
 
-log = logging.getLogger(__name__)
 # Comparing every layer is slow, and its figures settle quickly.
 _LAYER_SAMPLES = 32
+_SHIFTED_HITS = 5
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def evaluate(
     with threadpool_limits(1, "blas"), _bundle_side(project, graph, samples, board) as ours:
         reference, source = _source_side(project.config, imported, graph, samples, paths)
         result: dict[str, Any] = {"samples": len(samples), "task": task, "reference": reference, "board": board}
-        result |= _compare(source, ours, settings_for(task, given, graph) if task else None, truth)
+        result |= _compare(source, ours, settings_for(task, given, graph) if task else None, truth, label_offset)
         if layers:
             result["layers"] = _layers(project.config, imported, graph, samples.spread(_LAYER_SAMPLES))
     return result | {"max_drop": max_drop, "passed": max_drop is None or result["drop"] <= max_drop}
@@ -129,7 +129,9 @@ def _is_the_file(imported: Imported) -> bool:
     return ours == theirs and not any(changed)
 
 
-def _compare(source: _Side, ours: _Side, settings: Postprocess | None, truth: Truth | None) -> dict[str, Any]:
+def _compare(
+    source: _Side, ours: _Side, settings: Postprocess | None, truth: Truth | None, label_offset: int | None
+) -> dict[str, Any]:
     sides = {"source": source, "bundle": ours}
     judges = [open_judge(settings, side.graph, labelled=bool(truth)) for side in sides.values()] if settings else []
     metrics = [judge.metric() for judge in judges]
@@ -150,6 +152,8 @@ def _compare(source: _Side, ours: _Side, settings: Postprocess | None, truth: Tr
                 label = _checked(truth.of(number, sample), predictions[0], judges[0], truth.task, sample)
                 for metric, prediction in zip(metrics, predictions, strict=True):
                     metric.add(prediction, label)
+    if truth and label_offset is None and isinstance(metrics[0], TopK):
+        _refuse_shifted_labels(metrics[0])
     agreement = (100 * int(agreed[0]) / int(agreed[1]) if agreed[1] else 100.0) if judges else None
     scores = {name: metric.scores() for name, metric in zip(sides, metrics, strict=True)} if truth else {}
     if truth:
@@ -179,6 +183,16 @@ def _checked(label: Any, prediction: Any, judge: Judge, task: Task, sample: Samp
                 f"{judge.classes - 1}; --label-offset shifts the labels"
             )
     return label
+
+
+def _refuse_shifted_labels(source: TopK) -> None:
+    """Both models would score nothing, and so any --max-drop would pass."""
+    for offset in (1, -1):
+        if source.offsets[offset] >= max(_SHIFTED_HITS, 10 * source.offsets[0], source.offsets.total() / 4):
+            raise InputError(
+                f"the source model's answers are mostly {offset:+d} from the labels, as a background class makes them: "
+                f"give --label-offset {offset}, or 0 if the labels are right"
+            )
 
 
 def _layers(config: Config, imported: Imported, graph: Graph, samples: Samples) -> list[dict[str, Any]]:

@@ -15,8 +15,8 @@ from PIL import Image
 
 from edgesdk.calibration.arrays import ARRAY_SUFFIXES, StoredArray, list_arrays
 from edgesdk.calibration.datasets import Sample, Samples
+from edgesdk.calibration.evaluation.metrics import UNLABELLED, Objects
 from edgesdk.calibration.files import find_files
-from edgesdk.calibration.metrics import UNLABELLED, Objects
 from edgesdk.errors import InputError
 from edgesdk.graph.tensor import Array
 from edgesdk.postprocess.labels import read_text

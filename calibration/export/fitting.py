@@ -7,10 +7,10 @@ import numpy as np
 
 from edgesdk.calibration.correction import mean_difference, steady_means
 from edgesdk.calibration.datasets import Sample, Samples
+from edgesdk.calibration.export.scheme import INT8
 from edgesdk.calibration.probes import affordable, grouped, rounding, run_probes
 from edgesdk.calibration.ranges import Ranges, scale_for
 from edgesdk.calibration.running import Network
-from edgesdk.calibration.scheme import INT8
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Array
 

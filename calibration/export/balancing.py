@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgesdk.calibration.scheme import readers
+from edgesdk.calibration.export.scheme import readers
 from edgesdk.graph import Tensor
 from edgesdk.graph.names import Names
 from edgesdk.graph.tensor import Array

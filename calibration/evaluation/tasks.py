@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from edgesdk.calibration.datasets import Sample
-from edgesdk.calibration.metrics import MeanAP, MeanIoU, TopK, same_objects
-from edgesdk.calibration.truth import Task
+from edgesdk.calibration.evaluation.metrics import MeanAP, MeanIoU, TopK, same_objects
+from edgesdk.calibration.evaluation.truth import Task
 from edgesdk.config.postprocess import Postprocess
 from edgesdk.errors import InputError
 from edgesdk.graph import Graph

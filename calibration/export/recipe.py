@@ -1,6 +1,5 @@
 """Calibrates a float model within TFLite's own int8 scheme, for LiteRT and for the tools of NPUs."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,19 +8,19 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from edgesdk.calibration import report as reporting
-from edgesdk.calibration import scheme
-from edgesdk.calibration.balancing import Region, balance, find_regions
 from edgesdk.calibration.boundaries import is_float
 from edgesdk.calibration.datasets import Sample, Samples
 from edgesdk.calibration.efforts import effort_of
+from edgesdk.calibration.export import scheme
+from edgesdk.calibration.export.balancing import Region, balance, find_regions
+from edgesdk.calibration.export.fitting import harm, mean_errors, searched_ranges
+from edgesdk.calibration.export.rewriting import Int8Model
 from edgesdk.calibration.fidelity import Error, summed
-from edgesdk.calibration.int8_fitting import harm, mean_errors, searched_ranges
-from edgesdk.calibration.int8_model import Int8Model
 from edgesdk.calibration.interpreter import LiteRT
 from edgesdk.calibration.parts import output_parts
 from edgesdk.calibration.patches import Moments
 from edgesdk.calibration.quantizer import rebuilt
-from edgesdk.calibration.ranges import UNBOUNDED, Ranges, choose_ranges, covering
+from edgesdk.calibration.ranges import Ranges, choose_ranges, covering, only_for_float
 from edgesdk.calibration.recipe import NO_DATA
 from edgesdk.calibration.running import Network, over_samples
 from edgesdk.calibration.screening import split_samples
@@ -38,7 +37,6 @@ from edgesdk.importer import import_model, resolve
 from edgesdk.importer.source import Signature, SourceModel, SourceNode, Subgraph
 from edgesdk.importer.writer import write_model
 
-log = logging.getLogger(__name__)
 # A region is worth more operators if its rounding causes this much noise at the outputs, over their signal.
 _HARMFUL = 0.01
 _RESULT_HEADROOM = 1.25
@@ -113,9 +111,8 @@ def _calibrated(
     int8 = Int8Model(main, quantized, scales, parameters, float_io)
 
     parts = output_parts(reference.graph)
-    judged = {
-        tensor.name: int8.stored(tensor) for tensor in measured.reach if tensor.name in {part.tensor for part in parts}
-    }
+    by_name = {tensor.name: tensor for tensor in main.tensors()}
+    judged = {part.tensor: int8.stored(by_name[part.tensor]) for part in parts if part.tensor in by_name}
     others = model.subgraphs[1:]
     with_parts = SourceModel([replace(int8.subgraph, outputs=list(judged.values())), *others])
     return replace(model, subgraphs=[int8.subgraph, *others]), {
@@ -143,7 +140,8 @@ def _measure(model: SourceModel, samples: Samples, options: QuantizationSettings
     # Clipping a logit makes ties of the very values that matter.
     results = {reference.tensors[part.tensor] for part in output_parts(reference.graph, logits=True)} & reach.keys()
     chosen |= {twin: covering(reach[twin], per_channel=False) * _RESULT_HEADROOM for twin in results}
-    ranges = {twins[twin]: limits for twin, limits in chosen.items() if limits.max() < UNBOUNDED}
+    in_float = only_for_float(reference.graph, chosen)
+    ranges = {twins[twin]: limits for twin, limits in chosen.items() if twin.name not in in_float}
     free = [t for t in scheme.freely_scaled(main) if t in ranges and reference.tensors[t.name] not in results]
     return _Measured(reference, {twins[twin]: reach[twin] for twin in twins}, ranges, free, layers, statistics.moments)
 
