@@ -44,9 +44,10 @@ def compare_board(board: Board, bundle: Bundle, samples: Samples | None, threads
     # A damaged release runs too, to show which layer the damage is in.
     runner = board.runner(release.path, "stream", "--unchecked", "--threads", threads, python=release.python)
     replies = stream(board, runner, protocol, _frames(reference, cases))
+    replies = track(replies, board.name, None if samples is None else len(samples))
     total = failed = 0
     try:
-        for ((name, inputs, reset), expected), differing in track(replies, board.name, samples and len(samples)):
+        for ((name, inputs, reset), expected), differing in replies:
             total += 1
             if differing or bundle.sequence:  # In a sequence the follower's state must keep up with the board's.
                 theirs = expected | differing

@@ -83,7 +83,8 @@ def junit(name: str, outcome: _Json) -> bytes:
 def _fault(layer: _Json) -> str:
     error, sqnr = _errors(layer)
     steps = "" if layer["max_steps"] is None else f" ({counted(layer['max_steps'], 'step')})"
-    sources = f", from source {printable(', '.join(layer['sources']))}" if layer["sources"] else ""
+    renamed = layer["sources"] not in ([], [layer["name"]])
+    sources = f", from source {printable(', '.join(layer['sources']))}" if renamed else ""
     return (
         f"{printable(layer['name'])} ({layer['op']}{sources}) is at fault, "
         f"first on {printable(layer['first_sample'])}: "

@@ -33,8 +33,8 @@ def list_releases(board: Board, model: str = "") -> list[Installed]:
         facts = {key: values[0] for key, values in keyed_lines(block).items()}
         if path := facts.get("release"):
             *_, name, _, release = path.split("/")
-            described = (facts.get(key, "") for key in ("identity", "project", "cpu"))
-            found.append(Installed(name, release, path, "live" in facts, *described, facts.get("python") == "yes"))
+            identity, project, cpu, python = (facts.get(key, "") for key in ("identity", "project", "cpu", "python"))
+            found.append(Installed(name, release, path, "live" in facts, identity, project, cpu, python == "yes"))
     return sorted(found, key=lambda each: (each.model, -each.number))
 
 

@@ -32,8 +32,12 @@ class Tolerance:
 # Sums are ordered for each CPU's vectors. `least` is for a lone output whose terms happen to cancel.
 FLOAT_LAYER = Tolerance("bits: 32", 1e-4, least=1e-5)
 FLOAT_NETWORK = Tolerance("bits: 32", 1e-3, least=1e-4)
-# LiteRT's kernels round differently from one CPU and version to the next, and a subgraph may chain many.
-_LITERT = Tolerance("LiteRT", 1e-3, least=1e-4, steps=4)
+# LiteRT rounds differently from one CPU and version to the next. In integers that adds up from operator to operator,
+# and with dynamic-range weights some versions quantize the activations while others stay in float.
+_LITERT_FLOAT_SHARE = 1e-3
+_LITERT_INTEGER_SHARE = 0.03
+_LITERT_DYNAMIC_SHARE = 0.25
+_LITERT_MOST_SHARE = 0.5
 
 
 def as_numbers(stored: Array) -> Array:
@@ -49,7 +53,19 @@ def tolerances(graph: Graph) -> dict[str, Tolerance]:
 
 def _tolerance_of(node: Node, exact: bool) -> Tolerance | None:
     if isinstance(node.op, Fallback):
-        return _LITERT
+        return _litert_tolerance(node.op)
     if isinstance(node.op, Custom) and node.op.tolerance is not None:
         return Tolerance(f"custom layer {node.op.layer}", node.op.tolerance)
     return None if exact else FLOAT_LAYER
+
+
+def _litert_tolerance(op: Fallback) -> Tolerance:
+    from edgesdk.importer.source import read_model
+
+    share = 0.0
+    for node in (node for subgraph in read_model(op.model).subgraphs for node in subgraph.nodes):
+        if any(tensor.quantization for tensor in node.outputs):
+            share += _LITERT_INTEGER_SHARE
+        elif any(tensor and tensor.quantization and tensor.is_constant for tensor in node.inputs[1:]):
+            share += _LITERT_DYNAMIC_SHARE
+    return Tolerance("LiteRT", round(min(share, _LITERT_MOST_SHARE), 2) or _LITERT_FLOAT_SHARE, least=1e-4, steps=2)

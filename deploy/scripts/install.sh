@@ -80,28 +80,31 @@ check() { # RELEASE
   self_test "$1"
 }
 
-# EDGESDK_EMULATOR is set on the virtual board.
 self_test() { # RELEASE
-  [ -n "${EDGESDK_EMULATOR:-}" ] || [ "$(fact "$1" arch)" = "$(uname -m)" ] ||
-    fail 3 "the release is built for $(fact "$1" arch), and this board is $(uname -m)"
-  if [ "$(fact "$1" python)" = yes ]; then
+  arch=$(fact "$1" arch)
+  if [ -n "${EDGESDK_EMULATOR:-}" ] && [ "$arch" = aarch64 ]; then # the virtual board
+    set -- "$EDGESDK_EMULATOR" -cpu "$(fact "$1" cpu)" "$1/runner"
+  elif [ "$arch" != "$(uname -m)" ]; then
+    fail 3 "the release is built for $arch, and this board is $(uname -m)"
+  elif [ "$(fact "$1" python)" = yes ]; then
     set -- "$python" -B "$1/edgesdk_runtime.py"
   else
-    set -- ${EDGESDK_EMULATOR:-} "$1/runner"
+    set -- "$1/runner"
   fi
   "$@" selftest --unchecked </dev/null && return
   case $? in
     1) fail 1 "the live release is unchanged" ;;
     126) fail 3 "programs cannot run from $folder: is it mounted noexec?" ;;
+    127) fail 3 "the board lacks the Python, or the glibc 2.28, that this model's layers need" ;;
     *) fail 3 "the model cannot run on this board; the live release is unchanged" ;;
   esac
 }
 
 # Moving a link into a folder is one rename(2), with any mv.
 switch_to() { # RELEASE NAME
-  mkdir -p "$work"
-  ln -s "releases/$1" "$work/current"
-  mv -f "$work/current" "$model/"
+  rm -f "$own/current"
+  ln -s "releases/$1" "$own/current"
+  mv -f "$own/current" "$model/"
   flush "$model"
 }
 
@@ -110,9 +113,9 @@ newest_first() {
 }
 
 discard() { # RELEASE NAME: moved first, so that no half release keeps its name
-  mkdir -p "$work"
-  mv "$model/releases/$1" "$work/discarded"
-  rm -rf "$work/discarded"
+  rm -rf "$own/discarded"
+  mv "$model/releases/$1" "$own/discarded"
+  rm -rf "$own/discarded"
 }
 
 keep_newest() { # COUNT, the live one included
@@ -144,7 +147,7 @@ gather() { # TARGET
 
 install_release() {
   [ "$(fact "$here" format)" = 1 ] || fail 2 "$here is not a release of format 1"
-  [ -e "$model/.edgesdk" ] || [ -z "$(ls -A "$model" 2>/dev/null)" ] ||
+  [ -e "$own" ] || [ -z "$(ls -A "$model" 2>/dev/null)" ] ||
     fail 3 "$model has files that edgesdk did not install; choose another folder or name"
   mkdir -p "$folder" || fail 3 "cannot write to $folder"
   lock
@@ -165,19 +168,17 @@ install_release() {
 }
 
 add_release() {
-  gather "$work/new"
-  check "$work/new"
-  mkdir -p "$model"
-  true >"$model/.edgesdk"
-  mkdir -p "$model/releases"
+  gather "$work"
+  check "$work"
+  mkdir -p "$own" "$model/releases"
   number=${live%%-*}
   # Releases after the live one were rolled back from, or never went live.
   for later in $(newest_first); do
     [ "${later%%-*}" -le "${number:-0}" ] || discard "$later"
   done
   live=$((${number:-0} + 1))-$id
-  flush "$work/new"/* "$work/new"
-  mv "$work/new" "$model/releases/$live"
+  flush "$work"/* "$work"
+  mv "$work" "$model/releases/$live"
   flush "$model/releases" "$model" "$folder"
   switch_to "$live"
 }
@@ -196,7 +197,7 @@ remove_model() {
   rm -f "$model/current"
   flush "$model"
   for old in $(newest_first); do discard "$old"; done
-  rm -rf "$model/releases" "$model/.edgesdk"
+  rm -rf "$model/releases" "$own"
   rmdir "$model" 2>/dev/null || true
   echo "removed $name"
 }
@@ -225,9 +226,10 @@ main() {
   case $folder in /*) ;; *) folder=$PWD/$folder ;; esac
   [ ! -d "$folder" ] || folder=$(cd "$folder" && pwd -P)
   boot=$(cat /proc/sys/kernel/random/boot_id)
-  model=$folder/$name work=$folder/.staging/$boot.install.$$
+  # $own marks the model's folder as ours, and lets a rollback or a removal work on a full disk.
+  model=$folder/$name own=$folder/$name/.edgesdk work=$folder/.staging/$boot.install.$$
   if [ "$action" != install ]; then
-    [ -e "$model/.edgesdk" ] || fail 2 "there is no model called $name in $folder"
+    [ -e "$own" ] || fail 2 "there is no model called $name in $folder"
     lock
   fi
   case $action in

@@ -1,4 +1,4 @@
-# Prints each release as "release PATH", "live yes" if it is, and the lines of its release.txt. Arguments: FOLDER [NAME].
+# Prints each release as "release PATH", "live yes" if it is, and its release.txt. Arguments: FOLDER [NAME].
 for release in "$1"/${2:-*}/releases/*; do
   model=${release%/releases/*}
   [ -e "$model/.edgesdk" ] && [ -d "$release" ] || continue

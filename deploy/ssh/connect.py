@@ -55,7 +55,9 @@ def _open_link(endpoint: Endpoint, resources: ExitStack) -> socket.socket | para
         # Not paramiko's ProxyCommand, which uses no shell and spins once the command has ended.
         ours, theirs = socket.socketpair()
         with theirs:
-            proxy = subprocess.Popen(["sh", "-c", endpoint.proxy_command], stdin=theirs, stdout=theirs)
+            proxy = subprocess.Popen(
+                ["sh", "-c", endpoint.proxy_command], stdin=theirs.fileno(), stdout=theirs.fileno()
+            )
         resources.callback(proxy.wait)
         resources.callback(proxy.kill)
         return resources.enter_context(ours)

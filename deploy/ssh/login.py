@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import paramiko
+from paramiko.pkey import UnknownKeyType
 
 from edgesdk.deploy.ssh.endpoint import Endpoint
 from edgesdk.errors import BoardError
@@ -101,7 +102,7 @@ def _ready_keys(
                 yield str(path), paramiko.PKey.from_path(path)
             except TypeError:
                 locked.append(path)
-            except (ValueError, OSError, paramiko.SSHException, paramiko.UnknownKeyType):
+            except (ValueError, OSError, paramiko.SSHException, UnknownKeyType):
                 notes.append(f"{path} (not a private key that edgesdk can read)")
     if not endpoint.identities_only:
         yield from ((f"the agent's key {key.fingerprint}", key) for key in held.values())
@@ -122,7 +123,7 @@ def _offer_locked_key(login: _Login, path: Path) -> None:
 
 @functools.cache  # unlocking is slow by design
 def _unlock(path: Path, _modified: int, passphrase: str) -> paramiko.PKey | None:
-    with suppress(ValueError, paramiko.SSHException, paramiko.UnknownKeyType):
+    with suppress(ValueError, paramiko.SSHException, UnknownKeyType):
         return paramiko.PKey.from_path(path, passphrase.encode())  # type: ignore[arg-type]
     return None
 

@@ -16,7 +16,7 @@
 static const char USAGE[] =
     "usage: runner COMMAND [OPTION...]\n"
     "  info                     list the model's inputs and outputs\n"
-    "  run INPUT... OUTPUT...   run raw frames: a file for each input, then for each output; - is stdin or stdout\n"
+    "  run INPUT... -o OUTPUT   run raw frames: a file for each input, and -o for each output; - is stdin or stdout\n"
     "  selftest                 run the release's samples against the emulator's outputs\n"
     "  bench                    time the model and its layers\n"
     "  stream                   serve edgesdk's run and compare on stdin and stdout\n"
@@ -85,7 +85,8 @@ void runner_close(runner *self) {
 int runner_read_inputs(runner *self, FILE *file) {
     for (int i = 0; i < self->program->input_count; i++) {
         size_t bytes = edgesdk_input(self->model, i)->bytes;
-        if (fread(self->inputs[i], 1, bytes, file) != bytes) return runner_fail(RUNNER_BAD_INPUT, "a frame is cut short");
+        if (fread(self->inputs[i], 1, bytes, file) != bytes)
+            return runner_fail(RUNNER_BAD_INPUT, "a frame is cut short");
     }
     return RUNNER_OK;
 }
@@ -132,7 +133,8 @@ static void print_tensor(FILE *out, const char *role, const edgesdk_tensor *tens
 
 static int info(runner *self) {
     fprintf(self->out, "%d layers, built for %s\n", self->program->layer_count, self->program->cpu);
-    for (int i = 0; i < self->program->input_count; i++) print_tensor(self->out, "input", edgesdk_input(self->model, i));
+    for (int i = 0; i < self->program->input_count; i++)
+        print_tensor(self->out, "input", edgesdk_input(self->model, i));
     for (int i = 0; i < self->program->output_count; i++)
         print_tensor(self->out, "output", edgesdk_output(self->model, i));
     return RUNNER_OK;
@@ -165,8 +167,10 @@ static int parse_options(int argc, char **argv, runner_settings *settings) {
         {0},
     };
     int status = RUNNER_OK;
+    settings->outputs = runner_allocate(argc, sizeof(char *));
     optind = 0;
-    for (int key; !status && (key = getopt_long(argc, argv, "", known, NULL)) != -1;) switch (key) {
+    for (int key; !status && (key = getopt_long(argc, argv, "o:", known, NULL)) != -1;) switch (key) {
+            case 'o': settings->outputs[settings->output_count++] = optarg; break;
             case 't': status = parse_number("threads", optarg, 1, 64, &settings->options.threads); break;
             case 'c': status = parse_cores(optarg, &settings->options.cores); break;
             case 'p': status = parse_number("priority", optarg, -19, 99, &settings->options.priority); break;
@@ -175,8 +179,8 @@ static int parse_options(int argc, char **argv, runner_settings *settings) {
             case 'i': status = parse_number("instances", optarg, 1, 64, &settings->instances); break;
             case '?': status = RUNNER_BAD_INPUT; break;
         }
-    settings->files = argv + optind;
-    settings->file_count = argc - optind;
+    settings->inputs = argv + optind;
+    settings->input_count = argc - optind;
     return status;
 }
 
@@ -200,7 +204,8 @@ int edgesdk_main(int argc, char **argv, edgesdk_hook python, void *user) {
     if (!realpath(argv[0], program)) return runner_fail(RUNNER_CANNOT_RUN, "cannot find %s", argv[0]);
     runner_settings settings = {.folder = dirname(program), .runs = 1000, .seconds = 3, .instances = 1};
     if (parse_options(argc - 1, argv + 1, &settings)) return RUNNER_BAD_INPUT;
-    if (settings.file_count && command != runner_run) return runner_fail(RUNNER_BAD_INPUT, "%s takes no files", argv[1]);
+    if ((settings.input_count || settings.output_count) && command != runner_run)
+        return runner_fail(RUNNER_BAD_INPUT, "%s takes no files", argv[1]);
     if (!settings.unchecked && edgesdk_check_release(settings.folder))
         return runner_fail(RUNNER_FAILED, "%s", edgesdk_last_error());
 
@@ -214,6 +219,7 @@ int edgesdk_main(int argc, char **argv, edgesdk_hook python, void *user) {
     int status = runner_open(&self, python, user);
     if (!status) status = command(&self);
     runner_close(&self);
+    free(settings.outputs);
     if (fclose(self.out) && !status) status = runner_fail(RUNNER_CANNOT_RUN, "cannot write to standard output");
     return status;
 }

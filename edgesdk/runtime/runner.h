@@ -13,8 +13,8 @@ typedef struct {
     const char *folder;
     edgesdk_options options;
     int runs, seconds, instances, json, unchecked;
-    int file_count;
-    char **files;
+    int input_count, output_count;
+    char **inputs, **outputs;
 } runner_settings;
 
 /* An open model, with a buffer for each of its inputs and outputs. */

@@ -46,8 +46,8 @@ typedef struct {
 static void *time_frames(void *user) {
     instance *self = user;
     runner *open = &self->runner;
-    double begun = now_ms();
-    while (self->runs < open->settings->runs && (self->runs < LEAST_RUNS || self->elapsed < open->settings->seconds * 1e3)) {
+    double begun = now_ms(), most_ms = open->settings->seconds * 1e3;
+    while (self->runs < open->settings->runs && (self->runs < LEAST_RUNS || self->elapsed < most_ms)) {
         if (edgesdk_run(open->model, (const void *const *)open->inputs, open->outputs)) {
             self->status = runner_fail(RUNNER_FAILED, "%s", edgesdk_last_error());
             break;
@@ -113,7 +113,8 @@ static int time_step(void *user, int step) {
 }
 
 static int time_layers(runner *open, double *medians) {
-    stopwatch watch = {.program = open->program, .times = runner_allocate(open->program->layer_count, sizeof *watch.times)};
+    stopwatch watch = {.program = open->program};
+    watch.times = runner_allocate(open->program->layer_count, sizeof *watch.times);
     int status = RUNNER_OK;
     double deadline = now_ms() + open->settings->seconds * 1e3 / 2;
     for (; !status && watch.run < LAYER_RUNS && watch.run < open->settings->runs; watch.run++) {
@@ -130,14 +131,15 @@ static void print_times(runner *open, double *times, int runs, double per_second
     FILE *out = open->out;
     double median = percentile(times, runs, 50), p99 = percentile(times, runs, 99);
     if (open->settings->json) {
-        fprintf(out, "{\"runs\": %d, \"median_ms\": %g, \"p99_ms\": %g, \"min_ms\": %g, \"frames_per_second\": %g, ", runs,
-                median, p99, times[0], per_second);
+        fprintf(out, "{\"runs\": %d, \"median_ms\": %g, \"p99_ms\": %g, \"min_ms\": %g, \"frames_per_second\": %g, ",
+                runs, median, p99, times[0], per_second);
         fprintf(out, "\"peak_memory_bytes\": %lld, \"layer_ms\": [", peak_bytes());
         for (int i = 0; i < open->program->layer_count; i++) fprintf(out, "%s%g", i ? ", " : "", layers[i]);
         fputs("]}\n", out);
         return;
     }
-    for (int i = 0; i < open->program->layer_count; i++) fprintf(out, "%10.3f ms  %s\n", layers[i], open->program->layers[i]);
+    for (int i = 0; i < open->program->layer_count; i++)
+        fprintf(out, "%10.3f ms  %s\n", layers[i], open->program->layers[i]);
     fprintf(out, "median %.3f ms, p99 %.3f ms, %.1f frames a second over %d runs; peak memory %.1f MiB\n", median, p99,
             per_second, runs, peak_bytes() / 1048576.0);
 }

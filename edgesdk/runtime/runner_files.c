@@ -50,7 +50,7 @@ static int run_frames(runner *self, FILE **files) {
             wanted += edgesdk_input(self->model, i)->bytes;
             got += fread(self->inputs[i], 1, edgesdk_input(self->model, i)->bytes, files[i]);
             if (ferror(files[i]))
-                return runner_fail(RUNNER_BAD_INPUT, "%s: %s", self->settings->files[i], strerror(errno));
+                return runner_fail(RUNNER_BAD_INPUT, "%s: %s", self->settings->inputs[i], strerror(errno));
         }
         if (wanted && !got) return RUNNER_OK;
         if (got != wanted) return runner_fail(RUNNER_BAD_INPUT, "the inputs end in the middle of a frame");
@@ -59,25 +59,25 @@ static int run_frames(runner *self, FILE **files) {
         for (int i = 0; i < self->program->output_count; i++) {
             size_t bytes = edgesdk_output(self->model, i)->bytes;
             if (fwrite(self->outputs[i], 1, bytes, files[inputs + i]) != bytes || fflush(files[inputs + i]))
-                return runner_fail(RUNNER_CANNOT_RUN, "%s: %s", self->settings->files[inputs + i], strerror(errno));
+                return runner_fail(RUNNER_CANNOT_RUN, "%s: %s", self->settings->outputs[i], strerror(errno));
         }
         if (!wanted) return RUNNER_OK;
     }
 }
 
 int runner_run(runner *self) {
-    int inputs = self->program->input_count, count = inputs + self->program->output_count, status = RUNNER_OK;
-    char **paths = self->settings->files;
-    if (self->settings->file_count != count)
-        return runner_fail(RUNNER_BAD_INPUT, "run takes %d input and %d output files; see `runner info`", inputs,
-                           count - inputs);
-    FILE **files = runner_allocate(count, sizeof *files);
-    for (int i = 0; i < count && !status; i++)
-        status = i < inputs ? open_input(paths[i], edgesdk_input(self->model, i), &files[i])
-                            : open_output(self, paths[i], files, i);
+    const runner_settings *settings = self->settings;
+    int inputs = self->program->input_count, outputs = self->program->output_count, status = RUNNER_OK;
+    if (settings->input_count != inputs || settings->output_count != outputs)
+        return runner_fail(RUNNER_BAD_INPUT, "run takes %d input and %d output files, each output after -o", inputs,
+                           outputs);
+    FILE **files = runner_allocate(inputs + outputs, sizeof *files);
+    for (int i = 0; i < inputs && !status; i++)
+        status = open_input(settings->inputs[i], edgesdk_input(self->model, i), &files[i]);
+    for (int i = 0; i < outputs && !status; i++) status = open_output(self, settings->outputs[i], files, inputs + i);
     if (!status) status = run_frames(self, files);
-    for (int i = 0; i < count; i++)
-        if (files[i] && strcmp(paths[i], "-")) fclose(files[i]);
+    for (int i = 0; i < inputs + outputs; i++)
+        if (files[i] && files[i] != stdin && files[i] != self->out) fclose(files[i]);
     free(files);
     return status;
 }

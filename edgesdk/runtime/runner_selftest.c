@@ -60,9 +60,9 @@ static int agrees(expectation *expected, const edgesdk_tensor *tensor, uint8_t *
 }
 
 static void differs(selftest *self, const char *kind, const char *name) {
-    if (!self->failed)
-        self->failed = runner_fail(RUNNER_FAILED, "the self-test failed: on sample %d, %s '%s' differs from the emulator",
-                                   self->frame + 1, kind, name);
+    if (self->failed) return;
+    self->failed = runner_fail(RUNNER_FAILED, "the self-test failed: on sample %d, %s '%s' differs from the emulator",
+                               self->frame + 1, kind, name);
 }
 
 static int check_pieces(void *user, int index) {

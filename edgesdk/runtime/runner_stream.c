@@ -63,7 +63,8 @@ static int serve_frame(session *self, size_t slots) {
 
     int slot = program->tensor_count;
     for (int i = 0; i < program->state_count; i++, slot++)
-        if (self->flags & LAYERS) offer(self, slot, runner_data(open, program->states[i].address), program->states[i].size);
+        if (self->flags & LAYERS)
+            offer(self, slot, runner_data(open, program->states[i].address), program->states[i].size);
     for (int i = 0; i < program->output_count; i++, slot++)
         offer(self, slot, open->outputs[i], edgesdk_output(open->model, i)->bytes);
     send_record(open->out, -1, NULL, 0);

@@ -84,7 +84,7 @@ def local(_local, tmp_path):
 
 @contextmanager
 def _openssh_with_accounts(folder, *more):
-    mounts = f"""
+    mounts = """
     mount -t tmpfs -o mode=755 home /home
     sed 's|^root:.*|root:*:0:0::/home:/bin/sh|' /etc/passwd >/home/passwd
     mount --bind /home/passwd /etc/passwd

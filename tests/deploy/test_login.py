@@ -1,10 +1,10 @@
 """Each way to log in, on OpenSSH and on Dropbear."""
 
 import getpass
-import os
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -35,7 +35,7 @@ def agent(monkeypatch):
         monkeypatch.setenv("SSH_AUTH_SOCK", f"{folder}/agent")
         command = [needs.program("ssh-agent", "openssh-client"), "-D", "-a", f"{folder}/agent"]
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-            wait_until(lambda: os.listdir(folder))
+            wait_until(Path(folder, "agent").exists)
             yield lambda *keys: subprocess.run(["ssh-add", "-q", *keys], check=True)
             process.terminate()
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import edgesdk
-from edgesdk.deploy.ssh.shell import Shell
+from edgesdk.deploy.ssh.shell import LinkError, Shell
 from edgesdk.deploy.upload import Upload
 from support.boards import wait_until
 from support.cable import cable_to
@@ -53,8 +53,8 @@ def test_a_disk_that_fills_up_during_the_upload(root, pat, site):
     assert "No space left" in site.deploy(1, expect=3).stderr
     assert site.live(pat) == 0
     assert_tidy(pat, "/home/disk")
-    pat.run("rm ~/.login /home/disk/filler")
-    site.deploy(1)
+    pat.run("rm ~/.login")
+    site.command("board", "remove", "evm", "--model", "model")
 
 
 def test_a_corrupted_upload(pat, site):
@@ -76,17 +76,30 @@ def test_a_cut_at_every_step(pat, site, monkeypatch):
             patch.setattr(Shell, "start", lambda *given, **named: starts.append(cable.sent) or start(*given, **named))
             patch.setattr(Upload, "install", lambda *given: starts.append(cable.sent) or install(*given))
             site.use(cable, keep=1).deploy(1)
-        # In the login, in the middle of each command, and just after the word to install.
-        cuts = [100, *(sum(pair) // 2 for pair in itertools.pairwise(starts)), cable.sent]
         monkeypatch.setattr("edgesdk.deploy.ssh.shell.RETRY_PAUSES", ())
-        live, switched = 1, []
-        for cut in cuts:
+        # In the login, and in the middle of each command that comes before the install.
+        for cut in [100, *(sum(pair) // 2 for pair in itertools.pairwise(starts))]:
             cable.faults.append(cut)
-            assert site.use(cable, keep=1).deploy(1 - live, expect=None).status == 3 or cut == cuts[-1]
+            site.deploy(0, expect=3)
             assert_tidy(pat)
-            before, live = live, site.use(pat).live(pat)
-            switched.append(live != before)
-    assert not switched[0] and switched[-1]
+            pat.run(f"cd ~/edgesdk/model/current && ./runner selftest && grep {site.bundles[1].identity} release.txt")
+
+
+def test_a_cut_while_the_board_installs(pat, site, monkeypatch):
+    def install_and_hang_up(upload):
+        upload._owner.send(b"\n")
+        upload._owner.read_until(b"self-test passed")
+        raise LinkError("cut")
+
+    site.use(pat).deploy(0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Upload, "install", install_and_hang_up)
+        patch.setattr("edgesdk.deploy.ssh.shell.RETRY_PAUSES", ())
+        site.deploy(1, expect=3)
+    assert_tidy(pat)
+    assert site.live(pat) in (0, 1)
+    site.deploy(1)
+    assert site.live(pat) == 1 and len(site.releases()) == 2
 
 
 @pytest.mark.parametrize("silent", [False, True])

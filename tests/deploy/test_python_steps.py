@@ -2,14 +2,19 @@
 
 import sys
 
+import numpy as np
 import pytest
 
 import edgesdk
+from edgesdk.config.importing import ImportKeys
+from edgesdk.deploy.tolerance import tolerances
+from edgesdk.graph import Quantization
+from edgesdk.importer import import_model
 from support import needs
 from support.boards import arm_board
 from support.command import edgesdk_command
 from support.damage import alter_weight
-from support.projects import write_project
+from support.projects import small_net, write_project
 
 NUMPY_POOL = """
 from edgesdk.layers import Layer
@@ -53,6 +58,20 @@ def test_a_tolerance_is_named_and_excuses_no_later_layer(local, tmp_path):
     assert "(LiteRT): " in edgesdk_command("compare", "--board", "evm", cwd=tmp_path).stdout
     name = alter_weight(local, release, -1)
     assert edgesdk.compare(board="evm", config=config)["boards"][0]["first_difference"] == name
+
+
+@pytest.mark.parametrize(
+    ("kind", "denied", "share"),
+    [("float32", "*", 0.001), ("int8", "conv", 0.03), ("int8", "*", 0.12), ("dynamic", "conv", 0.25)],
+)
+def test_litert_is_allowed_more_the_more_it_rounds(kind, denied, share):
+    net = small_net(kind.replace("dynamic", "float32"))
+    if kind == "dynamic":
+        weights = net.nodes[0].inputs[1]
+        weights.dtype, weights.quantization = np.dtype("int8"), Quantization.of(0.01)
+        weights.data = weights.quantization.quantize(weights.data, weights.dtype)
+    graph = import_model(net.model(), ImportKeys(fallback={"deny_names": denied}))
+    assert [tolerance.share for tolerance in tolerances(graph).values()] == [share]
 
 
 def test_the_virtual_board_has_no_python_for_arm_code(tmp_path):

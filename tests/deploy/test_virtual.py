@@ -60,8 +60,12 @@ def test_the_runner_runs_files_and_pipes(release, bundles, tmp_path):
     model = bundles[0].load()
     expected = b"".join(model.run(frame[None])[0].tobytes() for frame in frames)
     frames.tofile(tmp_path / "in.raw")
-    runner(release, "run", tmp_path / "in.raw", tmp_path / "out.raw", "--threads", "2")
-    assert (tmp_path / "out.raw").read_bytes() == expected == runner(release, "run", "-", "-", stdin=frames.tobytes())
+    runner(release, "run", tmp_path / "in.raw", "-o", tmp_path / "out.raw", "--threads", "2")
+    assert (
+        (tmp_path / "out.raw").read_bytes()
+        == expected
+        == runner(release, "run", "-", "-o", "-", stdin=frames.tobytes())
+    )
     assert b"input  image: int8[1,8,8,3], 192 bytes, scale" in runner(release, "info")
 
 
@@ -69,15 +73,17 @@ def test_the_runner_refuses_bad_input(release, tmp_path):
     for name, size in (("whole.raw", 192), ("short.raw", 191), ("array.npy", 192)):
         (tmp_path / name).write_bytes(bytes(size))
     for names, message in [
-        (["short.raw", "out"], "has 191 bytes"),
-        (["array.npy", "out"], "raw bytes"),
-        (["absent", "out"], "No such file"),
-        (["whole.raw", "whole.raw"], "would be overwritten"),
-        (["whole.raw"], "1 input and 1 output"),
+        (["short.raw", "-o", "out"], "has 191 bytes"),
+        (["array.npy", "-o", "out"], "raw bytes"),
+        (["absent", "-o", "out"], "No such file"),
+        (["whole.raw", "-o", "whole.raw"], "would be overwritten"),
+        (["short.raw", "whole.raw"], "1 input and 1 output"),
     ]:
-        assert message in runner(release, "run", *(tmp_path / name for name in names), expect=2)
+        assert message in runner(
+            release, "run", *(name if name == "-o" else tmp_path / name for name in names), expect=2
+        )
     assert (tmp_path / "whole.raw").stat().st_size == 192 and not (tmp_path / "out").exists()
-    assert "middle of a frame" in runner(release, "run", "-", "-", stdin=bytes(200), expect=2)
+    assert "middle of a frame" in runner(release, "run", "-", "-o", "-", stdin=bytes(200), expect=2)
     assert "cut short" in runner(release, "stream", stdin=bytes(50), expect=2)
     assert "from 1 to 64" in runner(release, "bench", "--threads", "2x", expect=2)
     assert "usage" in runner(release, expect=2)
