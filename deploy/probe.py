@@ -7,6 +7,7 @@ from typing import Any
 
 from edgesdk.codegen.cpus import CPUS, Cpu, runnable_cpus
 from edgesdk.deploy.board import Board, keyed_lines
+from edgesdk.deploy.virtual import ARM_LIBRARIES
 from edgesdk.errors import BoardError
 from edgesdk.text import size
 
@@ -106,7 +107,7 @@ def choose_cpu(hardware: Hardware, wanted: Cpu) -> Cpu:
 
 
 def check_needs(board: Board, hardware: Hardware, manifest: Mapping[str, Any]) -> None:
-    """Refuses a board with too little memory for a program, or without the Python that its steps need."""
+    """Refuses a board with too little memory for a program, or without the loader or Python that it needs."""
     arena = sum(space["size"] for space in manifest["spaces"])
     needed = arena + manifest["scratch_bytes"] + manifest["weight_bytes"] + _RUNNER_BYTES
     if hardware.free_memory_bytes is not None and needed > hardware.free_memory_bytes:
@@ -114,6 +115,15 @@ def check_needs(board: Board, hardware: Hardware, manifest: Mapping[str, Any]) -
             f"too little memory: the model needs {size(needed)}, and the board has "
             f"{size(hardware.free_memory_bytes)} available"
         )
+    if board.emulated and not manifest["static_runner"] and not (ARM_LIBRARIES / "lib/ld-linux-aarch64.so.1").exists():
+        raise BoardError(
+            "a custom layer loads libraries, and the virtual board has no loader for Arm. "
+            "Install Debian's libc6-arm64-cross, or use a real board or `target: host`"
+        )
+    _check_python(board, manifest)
+
+
+def _check_python(board: Board, manifest: Mapping[str, Any]) -> None:
     steps = [step for step in manifest["steps"] if step["kind"] == "python"]
     if not steps:
         return

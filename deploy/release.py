@@ -50,13 +50,13 @@ def file_mode(name: str) -> int:
     return 0o755 if name in ("runner", "install.sh") else 0o644
 
 
-def program_files(program: Path) -> dict[str, bytes]:
+def files_in(program: Path) -> dict[str, bytes]:
     return {path.name: path.read_bytes() for path in program.iterdir()}
 
 
 def build_release(bundle: Bundle, cpu: Cpu, project: str) -> Release:
     """The same bundle, CPU and project give the same bytes."""
-    files = program_files(bundle.program(cpu))
+    files = files_in(bundle.program(cpu))
     facts = {
         "format": FORMAT,
         "name": bundle.name,

@@ -9,7 +9,7 @@ from edgesdk.codegen.cpus import Cpu
 from edgesdk.deploy.board import Board
 from edgesdk.deploy.probe import check_needs, choose_cpu, probe_hardware
 from edgesdk.deploy.protocol import Flag, Protocol
-from edgesdk.deploy.release import Release, program_files
+from edgesdk.deploy.release import Release, files_in
 from edgesdk.deploy.timing import describe_place, time_runner
 from edgesdk.deploy.upload import uploaded
 from edgesdk.graph.tensor import Array
@@ -33,7 +33,7 @@ def try_program(
     """
     hardware = probe_hardware(board)
     program = build(choose_cpu(hardware, wanted))
-    protocol, release, token = Protocol.of(program), Release.of(program_files(program)), secrets.token_hex(4)
+    protocol, release, token = Protocol.of(program), Release.of(files_in(program)), secrets.token_hex(4)
     check_needs(board, hardware, protocol.manifest)
 
     def attempt() -> Trial:

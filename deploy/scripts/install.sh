@@ -168,6 +168,7 @@ install_release() {
 }
 
 add_release() {
+  rm -rf "$folder"/.staging/*.install.* # what a power cut left
   gather "$work"
   check "$work"
   mkdir -p "$own" "$model/releases"

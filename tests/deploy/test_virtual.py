@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import pytest
 
 import edgesdk
 from edgesdk.codegen.cpus import CPUS
+from edgesdk.deploy.board import Board
+from edgesdk.deploy.probe import check_needs, probe_hardware
 from support import needs
 from support.command import edgesdk_command
 from support.projects import write_project
@@ -53,6 +56,15 @@ def test_without_qemu_only_a_host_bundle_runs(tmp_path, site, monkeypatch):
     for command in ("deploy", "compare"):
         assert "apt install qemu-user" in edgesdk_command(command, "-b", "virtual", cwd=tmp_path, expect=3).stderr
         site.on_board(command, board="virtual")
+
+
+def test_a_runner_that_loads_libraries_needs_an_arm_loader(tmp_path, monkeypatch):
+    needs.program("qemu-aarch64", "qemu-user")
+    monkeypatch.setattr("edgesdk.deploy.probe.ARM_LIBRARIES", tmp_path)
+    board = Board.virtual(tmp_path, CPUS["cortex-a53"])
+    manifest = {"spaces": [], "scratch_bytes": 0, "weight_bytes": 0, "steps": [], "static_runner": False}
+    with closing(board.shell), pytest.raises(edgesdk.BoardError, match="libc6-arm64-cross"):
+        check_needs(board, probe_hardware(board), manifest)
 
 
 def test_the_runner_runs_files_and_pipes(release, bundles, tmp_path):
