@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from edgesdk.calibration.boundaries import MOVERS
 from edgesdk.calibration.datasets import Samples
 from edgesdk.calibration.layout import Layout, channels
 from edgesdk.calibration.running import Network
@@ -52,7 +53,10 @@ def choose_ranges(
 
 def only_for_float(graph: Graph, ranges: Ranges) -> set[str]:
     """The names of tensors that hold infinities, or an attention mask's stand-in for them."""
-    logits = {node.inputs[0].name for node in graph.nodes if isinstance(node.op, Softmax)}
+    logits = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Softmax) or (isinstance(node.op, MOVERS) and node.output.name in logits):
+            logits.add(node.inputs[0].name)
     return {t.name for t, limits in ranges.items() if limits.max() >= (_MASKED if t.name in logits else UNBOUNDED)}
 
 
