@@ -129,7 +129,8 @@ def read_model(file: str | PathLike[str] | bytes) -> SourceModel:
     try:
         contents = file if isinstance(file, bytes) else read_bytes(Path(file))
         check_identifier(contents)
-        return replace(_Reader(contents).model(), path=None if isinstance(file, bytes) else Path(file))
+        with np.errstate(all="ignore"):  # A damaged file may hold any bits as a float.
+            return replace(_Reader(contents).model(), path=None if isinstance(file, bytes) else Path(file))
     except InputError as error:
         raise InputError(f"cannot use {label}: {error}") from None
     except _MALFORMED as error:

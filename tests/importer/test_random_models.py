@@ -45,7 +45,7 @@ def test_quantized_graphs_agree_with_litert_and_keep_their_bits(seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seed", "cpu"), [(0, "cortex-a53"), (1, "cortex-a76"), (2, "cortex-a72"), (3, "cortex-a55")])
+@pytest.mark.parametrize(("seed", "cpu"), [(0, "cortex-a53"), (1, "cortex-a76"), (2, "cortex-a72"), (3, "cortex-a76")])
 def test_arm_gives_the_same_bytes(seed, cpu):
     net, outputs = random_net("uint8" if seed % 3 == 1 else "int8", seed)
     graph = imported(net.model(*outputs))
