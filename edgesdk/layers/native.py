@@ -1,5 +1,6 @@
 """Lowers a layer that is C or C++ source, or a prebuilt library."""
 
+import logging
 import platform
 import shutil
 from pathlib import Path
@@ -12,6 +13,7 @@ from edgesdk.layers.adapter import C_FOLDER, Code, adapted_launch, probed_scratc
 from edgesdk.layers.binding import Binding
 from edgesdk.layers.sources import beside, unpacked
 
+log = logging.getLogger(__name__)
 _ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
 
 
@@ -54,12 +56,13 @@ def _compiled(binding: Binding, arch: str) -> Code:
 
 
 def _needs_cpp_library(objects: list[Path], target: str) -> bool:
-    """Building it takes zig minutes, once for each target, so C++ that links without it goes without."""
+    """Building it takes zig half a minute, once for each target, so C++ that links without it goes without."""
 
     def attempt(folder: Path) -> None:
         try:
             link_library("trial.so", target, objects)
         except InputError:
+            log.info("  a layer needs the C++ standard library, which takes a while to build the first time")
             (folder / "yes").touch()
 
     return (cached("cpp", digest(*map(str, objects)), attempt) / "yes").exists()

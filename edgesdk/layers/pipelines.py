@@ -12,7 +12,7 @@ from edgesdk.errors import InputError
 from edgesdk.graph.ops.custom import LayerFiles
 from edgesdk.graph.tensor import Shape
 from edgesdk.kernels.formula import broadcast
-from edgesdk.kernels.loops import variables, vectorize
+from edgesdk.kernels.loops import NARROW, variables, vectorize
 from edgesdk.kernels.ports import Input, Output
 from edgesdk.layers import maths  # noqa: F401 - authors call it, so its source belongs in these kernels' cache key
 from edgesdk.layers.blame import blaming
@@ -21,6 +21,7 @@ from edgesdk.layers.operands import HalideNode, Operand, Result, encoded
 from edgesdk.layers.sources import layers_of
 
 _GPU_BLOCK = 64
+_LONG = 512  # an innermost axis beyond this is likelier a row than channels
 _TABLE_SIZE = 256
 
 
@@ -105,8 +106,9 @@ def _schedule(output: Output, index: Any, extents: Shape | None, lanes: int, gpu
         extents = extents or output.shape[::-1]
         wide = [axis for axis, extent in enumerate(extents) if extent > 1] or [0]
         step = vectorize(output.func, index[wide[0] :], extents[wide[0] :], lanes)
-        # Vectors that run along a row load whole in its interior, once that has a loop apart from the edges.
-        output.func.partition(step, hl.Partition.Auto)
+        if extents[0] < NARROW or extents[wide[0]] > _LONG:
+            # Vectors that run along a row load whole in its interior, once that has a loop apart from the edges.
+            output.func.partition(step, hl.Partition.Auto)
 
 
 def _schedule_for_gpu(output: Output, index: Any) -> None:

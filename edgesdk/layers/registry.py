@@ -14,7 +14,7 @@ from edgesdk.layers.sources import gather, installed_modules, layers_of
 from edgesdk.project import find_config
 from edgesdk.text import suggestion
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ def _installed() -> list[tuple[Layer, LayerFiles]]:
             files = gather(path, module)
             found += [(layer, files) for layer in layers_of(files).values()]
         except InputError as error:
-            _log.warning("ignoring the layers of the installed module %s: %s", module, error)
+            log.warning("ignoring the layers of the installed module %s: %s", module, error)
     return found
 
 

@@ -38,7 +38,7 @@ def test_new_takes_a_built_in_from_the_config_s_model_and_overwrites_nothing(tmp
     write_project(tmp_path)
     edgesdk_command("layer", "new", "MaxPool", cwd=tmp_path)
     file = tmp_path / "layers" / "max_pool.py"
-    assert "replaces='MAX_POOL_2D'" in file.read_text() and "node.attributes.filter_width" in file.read_text()
+    assert "replaces='MAX_POOL_2D'" in file.read_text() and "'filter_width': int" in file.read_text()
     file.write_text("mine")
     assert "already exists" in edgesdk_command("layer", "new", "MaxPool", cwd=tmp_path, expect=2).stderr
     assert file.read_text() == "mine"

@@ -5,6 +5,7 @@ import platform
 import numpy as np
 import pytest
 
+import edgesdk
 from edgesdk import InputError
 from edgesdk.codegen.cpus import CPUS, host_cpu
 from edgesdk.codegen.program import build_program, scratch_bytes
@@ -15,6 +16,7 @@ from edgesdk.graph import Quantization
 from edgesdk.layers.adapter import C_FOLDER
 from edgesdk.runtime.edgesdk_runtime import ModelError
 from support.layers import EXAMPLES, claim, custom_net, real_input, run, stored_output, write_layer
+from support.projects import write_project
 from support.qemu import trace_on
 from support.tflite import Net
 
@@ -150,3 +152,24 @@ def test_a_library_for_the_board_alone_needs_a_reference(tmp_path):
     assert b'"needs_python": false' in (build_program(graph, plan_memory(graph), cpu) / "manifest.json").read_bytes()
     with pytest.raises(InputError, match=f"affine.o is not a Linux library for {platform.machine()}"):
         run(net, write_layer(tmp_path, text.replace(cpu.arch, platform.machine())))
+
+
+@pytest.mark.slow
+def test_cpp_with_its_standard_library_gets_a_library_of_its_own(tmp_path):
+    text = "#include <string>\n" + AFFINE.replace("+ OFFSET", '+ std::stof(std::string("-0.") + std::to_string(25))')
+    net = affine_net()
+    model = open_graph(claim(net, affine_layer(tmp_path, "affine.cpp", text))[0])
+    np.testing.assert_array_equal(model.run(*net.samples())[0], affine_expected(net))
+    assert not model.manifest["static_runner"]
+
+
+def test_code_that_takes_only_int8_is_calibrated_through_its_reference(tmp_path):
+    text = (EXAMPLES / "copy_layer.py").read_text().replace('"copy.c", types=ANY_TYPE', '"copy.c", types="int8"')
+    (tmp_path / "copy.c").write_text((EXAMPLES / "copy.c").read_text())
+    (tmp_path / "layer.py").write_text(text)
+    settings = {"custom_layers": ["layer.py"], "calibration": {"data": "inputs.npy"}}
+    bundle = edgesdk.compile(write_project(tmp_path, net := custom_net("Copy"), **settings))
+    assert not bundle.summary["needs_python"]
+    np.testing.assert_allclose(edgesdk.load(bundle).run(*net.samples())[0], net.samples()[0], atol=0.02)
+    with pytest.raises(InputError, match="its c code takes only int8"):
+        edgesdk.compile(write_project(tmp_path, net, quantization={"bits": 32}, **settings))
