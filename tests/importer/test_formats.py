@@ -52,6 +52,14 @@ def test_float16_and_dynamic_range_weights_become_float():
         assert_multiplies(write_model(net.model()), net)
 
 
+def test_per_channel_weights_with_a_bias_that_comes_at_run_time():
+    scales = Quantization.of([1, 0.5, 1, 0.25], 0, 0)
+    net = dense_on(Tensor.constant("w", scales.quantize(WEIGHTS, np.dtype(np.int8)), scales))
+    net.nodes[0].inputs[2] = net.input((4,))
+    graph, (x, bias) = imported(net.model()), net.samples()
+    assert_agree(graph.outputs, open_graph(graph).run(x, bias), [x @ WEIGHTS.T + bias])
+
+
 def test_weights_with_a_scale_for_each_block():
     def attach(tensor, buffer):
         details = tflite.BlockwiseQuantizationT(scales=3, zeroPoints=-1, blockSize=4)

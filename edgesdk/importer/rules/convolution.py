@@ -82,6 +82,13 @@ def convolution(node: SourceNode, builder: Builder) -> None:
     builder.emit(op, [image, weights, bias], (image.shape[0], *extents, channels))
 
 
+def _factor(tensor: Tensor, builder: Builder) -> Tensor:
+    """An operand for MatMul, which knows scales only along the last axis."""
+    if tensor.is_constant and tensor.quantization and tensor.quantization.per_channel:
+        return builder.constant("factor", real_values(tensor))
+    return tensor
+
+
 @rule("FULLY_CONNECTED", constraints=[plain_layout, *_COMMON])
 def fully_connected(node: SourceNode, builder: Builder) -> None:
     source, weights, bias = _operands(node)
@@ -93,7 +100,7 @@ def fully_connected(node: SourceNode, builder: Builder) -> None:
         return
     matrix = builder.reshaped(rows, (rows.size // depth, depth))
     product = builder.tensor("product", (), np.float32)
-    builder.emit(MatMul(transpose_right=True), [matrix, weights], (matrix.shape[0], units), product)
+    builder.emit(MatMul(transpose_right=True), [matrix, _factor(weights, builder)], (matrix.shape[0], units), product)
     formula = IDENTITY if bias is None else apply("add", Operand(0), Operand(1))
     if bias is not None and bias.is_constant:
         bias = builder.constant("bias", real_values(bias))
@@ -114,7 +121,7 @@ def batch_matmul(node: SourceNode, builder: Builder) -> None:
     scales = right.quantization
     per_output = scales and right.dtype.itemsize == 1 and (not scales.per_channel or scales.axis == output_axis)
     if flip_left or not one_matrix or (left.quantization and not per_output):
-        builder.emit(MatMul(flip_left, flip_right), [left, right], shape)
+        builder.emit(MatMul(flip_left, flip_right), [_factor(left, builder), _factor(right, builder)], shape)
         return
     # One constant matrix makes it a fully connected layer, which packs its weights and takes an epilogue.
     matrix = right.values.reshape(right.shape[-2:])
