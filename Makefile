@@ -18,10 +18,10 @@ demo:
 	$(RUN) edgesdk demo
 
 test:
-	$(RUN) pytest -n auto -m "not slow"
+	$(RUN) pytest -n auto --maxprocesses 8 -m "not slow"
 
 test-slow:
-	$(RUN) pytest -n auto --dist loadfile -m slow
+	$(RUN) pytest -n auto --maxprocesses 8 --dist loadfile -m slow
 
 # mypy cannot follow pyproject.toml's package-dir, so it reads a tree of links in the installed shape.
 lint:

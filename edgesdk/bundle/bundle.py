@@ -60,7 +60,7 @@ class Bundle:
 
     @functools.cached_property
     def details(self) -> dict[str, Any]:
-        """What only the report needs: the source model's connections, the memory map and each layer's error."""
+        """What only the report needs: the source model's connections and the memory map."""
         return self._document("details.json")
 
     @functools.cached_property

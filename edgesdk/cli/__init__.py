@@ -1,7 +1,6 @@
 """The `edgesdk` command. Every module of this package that defines `register(app)` adds commands to it."""
 
 import importlib
-import os
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -16,7 +15,6 @@ from edgesdk.cli.logs import with_log_options
 from edgesdk.errors import InputError
 
 _INTERRUPTED = 130
-_PIPE_CLOSED = 141
 # `--help` lists the commands in the order in which a project meets them.
 _ORDER = ("demo", "init", "inspect", "compile", "emulate", "evaluate", "deploy", "run", "compare", "profile", "report")
 
@@ -55,9 +53,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return int(stop.code or 0)
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
     except Exception as error:
         if (known := explained(error)) is None:
             raise

@@ -43,7 +43,7 @@ def finish(result: _Result, as_json: bool, describe: Callable[[_Result], str], *
     if as_json:
         print(json.dumps(_plain(result), indent=2, allow_nan=False), file=_reserved_stdout, flush=True)
     elif description := describe(result):
-        print(safe_lines(description))
+        print(safe_lines(description), flush=True)
     if not passed:
         raise typer.Exit(1)
 
