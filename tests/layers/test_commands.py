@@ -20,7 +20,7 @@ def odd_model(folder):
     return net
 
 
-@pytest.mark.parametrize("lang", ["python", "c", "opencl"])
+@pytest.mark.parametrize("lang", ["python", *(pytest.param(lang, marks=pytest.mark.slow) for lang in ("c", "opencl"))])
 def test_a_new_layer_has_the_node_s_signature_and_works(tmp_path, lang):
     if lang == "opencl":
         need_opencl()

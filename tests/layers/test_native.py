@@ -163,6 +163,7 @@ def test_cpp_with_its_standard_library_gets_a_library_of_its_own(tmp_path):
     assert not model.manifest["static_runner"]
 
 
+@pytest.mark.slow
 def test_code_that_takes_only_int8_is_calibrated_through_its_reference(tmp_path):
     text = (EXAMPLES / "copy_layer.py").read_text().replace('"copy.c", types=ANY_TYPE', '"copy.c", types="int8"')
     (tmp_path / "copy.c").write_text((EXAMPLES / "copy.c").read_text())
