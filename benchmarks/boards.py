@@ -24,20 +24,21 @@ from support.boards import openssh_board
 from support.cable import cable_to
 
 BOARDS = 8
+# A child's ru_maxrss would count this process's memory too.
+COMMAND = "from edgesdk.cli import main; status = main(); print(open('/proc/self/status').read()); exit(status)"
 
 
 def measure(title: str, cables: list[Any], folder: Path, *arguments: str) -> None:
     for cable in cables:
         cable.connections = cable.sent = cable.received = 0
     begun = time.perf_counter()
-    command = [sys.executable, "-m", "edgesdk", *arguments, "--quiet"]
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, title
+    done = subprocess.run([sys.executable, "-c", COMMAND, *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    peak = int(done.stdout.partition("VmHWM:")[2].split()[0])
     totals = (sum(getattr(cable, count) for cable in cables) for count in ("connections", "sent", "received"))
     wire = " | ".join(f"{total:,}" for total in totals)
     if title:
-        print(f"| {title} | {time.perf_counter() - begun:.1f} | {wire} | {usage.ru_maxrss / 1024:.0f} |", flush=True)
+        print(f"| {title} | {time.perf_counter() - begun:.1f} | {wire} | {peak / 1024:.0f} |", flush=True)
 
 
 def main(corpus: Path, folder: Path, stack: ExitStack) -> None:

@@ -14,7 +14,8 @@ for old in "$folder"/.staging/*; do
   rm -rf "$old"
 done
 stage=$folder/.staging/$boot.$token.$$
-trap 'rm -rf "$stage"' EXIT
+# Renamed first, since an upload that is just starting could add a file behind rm.
+trap 'mv "$stage" "$stage.gone" 2>&-; rm -rf "$stage" "$stage.gone"' EXIT
 trap 'exit 3' HUP TERM PIPE
 mkdir -p "$stage" && cd "$stage" || exit 3
 while read -r sum crc file && [ -n "$file" ]; do

@@ -16,7 +16,7 @@ CORRUPTING = """case $2 in *'cat >'*weights.bin*) {once} tr '\\1-\\77' '\\2-\\10
 
 
 def assert_tidy(machine, folder="~/edgesdk"):
-    wait_until(lambda: not machine.run(f"ls -A {folder}/.staging/ {folder}/.locks/ | grep -v -e : -e '^$' || true"))
+    wait_until(lambda: not machine.run(f"find {folder}/.staging {folder}/.locks -mindepth 1 || true"))
 
 
 def test_a_32_bit_system_is_refused(pat, site):
