@@ -27,6 +27,7 @@ C_FOLDER = Path(__file__).parent / "c"
 _GUARD_BYTES = 64  # as in adapter.c
 _MOST_SCRATCH = 2**31
 _PROBE_SECONDS = 120
+_NOT_FINITE = {"inf": "__builtin_inf()", "-inf": "-__builtin_inf()", "nan": '__builtin_nan("")'}
 
 
 @dataclass(frozen=True)
@@ -150,9 +151,6 @@ def _node_source(
         c_int=lambda number: f"{max(-(2**63) + 1, min(int(number), 2**63 - 1)) if math.isfinite(number) else 0}",
         c_double=lambda number: float(number).hex() if math.isfinite(number) else _NOT_FINITE[str(number)],
     )
-
-
-_NOT_FINITE = {"inf": "__builtin_inf()", "-inf": "-__builtin_inf()", "nan": '__builtin_nan("")'}
 
 
 def _flattened(attributes: Mapping[str, Any], prefix: str = "") -> dict[str, tuple[list[float], str]]:

@@ -2,13 +2,14 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from edgesdk.config.importing import ImportKeys
 from edgesdk.errors import InputError
 from edgesdk.graph import Graph
+from edgesdk.graph.tensor import Shape
 from edgesdk.importer import Claim, import_model, resolve
 from edgesdk.importer.builder import Builder
 from edgesdk.importer.policy import name_matches, unmet_constraints
@@ -75,9 +76,8 @@ class Decisions:
 def import_with_layers(source: SourceModel, config: "Config") -> tuple[Graph, list[dict[str, Any]]]:
     """The model's graph with the config's layers applied, and a JSON list of what each claimed and declined."""
     decisions = decide(source, config, load_candidates(config.custom_layers))
-    lines = [f"{offer.candidate.layer.identity} claims {label(offer.chain)}" for offer in decisions.winners]
-    for line, offer in zip(lines, decisions.winners, strict=True):
-        log.info("  custom layer %s\n    %s", line, decisions.reason(offer))
+    for offer in decisions.winners:
+        log.info("  custom layer %s claims %s\n    %s", offer.op.layer, label(offer.chain), decisions.reason(offer))
     for refusal in decisions.refusals:
         log.info("  custom layer %s", refusal)
     _check_gpus(decisions)
@@ -124,16 +124,18 @@ def decide(source: SourceModel, settings: ImportKeys, candidates: Sequence[Candi
 
 
 def _resolved(
-    source: SourceModel, settings: ImportKeys, candidates: Sequence[Candidate], matcher: Matcher, stored_shapes: Any
+    source: SourceModel,
+    settings: ImportKeys,
+    candidates: Sequence[Candidate],
+    matcher: Matcher,
+    stored_shapes: Mapping[str, Shape],
 ) -> Subgraph:
     """The nodes with their final shapes and constants. Only a layer can give those of a custom operator."""
-    bidders: defaultdict[str, list[Candidate]] = defaultdict(list)
-    for candidate in candidates:
-        for chain in matcher.matches(candidate):
-            for node in (node for node in chain if node.custom_name):
-                bidders[node.name] += [candidate] * (
-                    len(chain) == 1 and not _forbidden(candidate, chain, matcher.subgraph)
-                )
+    matches = [(candidate, chain) for candidate in candidates for chain in matcher.matches(candidate)]
+    bidders = {node.name: list[Candidate]() for _, chain in matches for node in chain if node.custom_name}
+    for candidate, chain in matches:
+        if len(chain) == 1 and chain[0].custom_name and not _forbidden(candidate, chain, matcher.subgraph):
+            bidders[chain[0].name].append(candidate)
     refusals = []
 
     def give_shapes(nodes: Sequence[SourceNode], builder: Builder) -> None:
@@ -169,8 +171,8 @@ def _contest(offer: Offer, owners: dict[SourceNode, Offer], decisions: Decisions
                 f"{rival.candidate.title} and {offer.candidate.title} both claim {label(offer.chain)} with priority "
                 f"{offer.candidate.priority}. Give one a higher `priority`, or `nodes`, in the config"
             )
-    for rival in rivals:
-        decisions.winners[rival] += [offer] * (rival.candidate.layer is not offer.candidate.layer)
+        if rival.op.layer != offer.op.layer:
+            decisions.winners[rival].append(offer)
     if not rivals:
         owners.update(dict.fromkeys(offer.chain, offer))
         decisions.winners[offer] = []

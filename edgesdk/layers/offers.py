@@ -4,10 +4,9 @@ import inspect
 import json
 import operator
 import platform
-import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_origin
 
 import numpy as np
 import pydantic
@@ -20,6 +19,7 @@ from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.tensor import Shape
 from edgesdk.importer.builder import Builder
 from edgesdk.importer.operands import BOUNDS, activated
+from edgesdk.importer.source import SourceNode
 from edgesdk.layers.binding import info
 from edgesdk.layers.blame import blaming
 from edgesdk.layers.definition import Layer
@@ -44,7 +44,7 @@ class Offer:
     op: Custom
     outputs: tuple[TensorInfo, ...]
 
-    def lower(self, nodes: typing.Sequence[Any], builder: Builder) -> None:
+    def lower(self, nodes: Sequence[SourceNode], builder: Builder) -> None:
         """Adds the layer's node in place of `nodes`, and after it any activation that was fused into the last."""
         inputs, last = chain_inputs(nodes), nodes[-1]
         for tensor, seen, rule in zip(last.outputs, self.outputs, self.op.quantization, strict=True):
@@ -141,10 +141,10 @@ def _decoded(layer: Layer, node: LayerNode) -> Mapping[str, Any]:
 def _typed(layer: Layer, given: Mapping[str, Any]) -> dict[str, Any]:
     attributes = dict(given)
     for name, declared in layer.attributes.items():
-        is_required = isinstance(declared, type) or typing.get_origin(declared) is not None
+        is_required = isinstance(declared, type) or get_origin(declared) is not None
         if name not in given and is_required:
             raise InputError(f"the node lacks the attribute {name}; it has {', '.join(given) or 'none'}")
-        kind = declared if is_required else typing.Any if declared is None else type(declared)
+        kind = declared if is_required else Any if declared is None else type(declared)
         try:
             attributes[name] = pydantic.TypeAdapter(kind).validate_python(given.get(name, declared))
         except pydantic.ValidationError as error:

@@ -106,15 +106,19 @@ def _render(name: str, stem: str, lang: str, source: SourceNode, node: LayerNode
     arguments = [repr(name)]
     if source.custom_name != name:
         arguments.append(f"custom={source.custom_name!r}" if source.custom_name else f"replaces={source.op!r}")
-    arguments += [f"nodes=[{source.name!r}]"] * by_name
-    arguments += [f"attributes={{{', '.join(f'{key!r}: {kind}' for key, kind in declared.items())}}}"] * bool(declared)
+    if by_name:
+        arguments.append(f"nodes=[{source.name!r}]")
     example = [f"[{', '.join(map(_example_input, node.inputs))}]"]
-    example += [_literal({key: given[key] for key in declared})] if declared else [f"raw={node.raw!r}"] * bool(node.raw)
+    if declared:
+        arguments.append(f"attributes={{{', '.join(f'{key!r}: {kind}' for key, kind in declared.items())}}}")
+        example.append(_literal({key: given[key] for key in declared}))
+    elif node.raw:
+        example.append(f"raw={node.raw!r}")
     first, code = node.inputs[0] if node.inputs else None, _CODE_FILES[lang]
     values = {
         "name": name,
         "stem": stem,
-        "function": f"{stem}_value" if keyword.iskeyword(stem) or stem in ("layer", "np", "hl", "shapes") else stem,
+        "function": f"{stem}_value" if keyword.iskeyword(stem) or stem in ("layer", "np", "hl", "maths") else stem,
         "lang": lang,
         "node": node,
         "is_custom": bool(source.custom_name),
