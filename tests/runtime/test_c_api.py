@@ -8,7 +8,7 @@ from edgesdk.codegen.linking import static_library
 from edgesdk.codegen.program import build_program
 from edgesdk.codegen.toolchain import RUNTIME
 from edgesdk.config.memory import MemorySettings
-from edgesdk.deploy.release import CHECKSUMS, Release, program_files
+from edgesdk.deploy.release import CHECKSUMS, Release
 from edgesdk.emulator.memory import plan_memory
 from edgesdk.runtime.edgesdk_runtime import Model, ModelError
 from support import needs
@@ -29,7 +29,7 @@ def run(*command, status=0):
 @pytest.fixture
 def release(program, tmp_path):
     folder = shutil.copytree(program, tmp_path / "release")
-    (folder / CHECKSUMS).write_bytes(Release.of(program_files(folder)).checksums)
+    (folder / CHECKSUMS).write_bytes(Release.of({path.name: path.read_bytes() for path in folder.iterdir()}).checksums)
     return folder
 
 
