@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgesdk.calibration.recurrences import recurrent_steps
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.formula import IDENTITY, Apply, walk
 from edgesdk.graph.names import Names
@@ -26,7 +27,8 @@ def is_float(tensor: Tensor) -> bool:
 
 def with_conversions(graph: Graph) -> tuple[Graph, set[Tensor]]:
     """The float graph with a copy wherever storage may have to change, and the tensors that must stay float."""
-    pinned = _pinned(graph)
+    steps = recurrent_steps(graph)
+    pinned = _pinned(graph, steps)
     names = Names(item.name for items in (graph.tensors(), graph.nodes) for item in items)
     twins: dict[Tensor, Tensor] = {}
     nodes: list[Node] = []
@@ -40,7 +42,7 @@ def with_conversions(graph: Graph) -> tuple[Graph, set[Tensor]]:
 
     for node in graph.nodes:
         inputs, outputs = list(node.inputs), list(node.outputs)
-        for position in _fixed_point_inputs(node, pinned):
+        for position in () if node in steps else _fixed_point_inputs(node, pinned):
             tensor = inputs[position]
             if tensor in pinned and tensor.size:
                 if tensor not in twins:
@@ -61,10 +63,10 @@ def _fixed_point_inputs(node: Node, pinned: set[Tensor]) -> range:
     return range(1 if moves_fixed_point or isinstance(node.op, Conv | Pool) else 0)
 
 
-def _pinned(graph: Graph) -> set[Tensor]:
+def _pinned(graph: Graph, steps: set[Node]) -> set[Tensor]:
     pinned = {*graph.inputs, *graph.outputs, *(tensor for tensor in graph.tensors() if not tensor.size)}
     for node in graph.nodes:
-        if _needs_float(node):
+        if node in steps or _needs_float(node):
             pinned.update(node.inputs, node.outputs)
     consumers, producers = graph.consumers(), graph.producers()
     for state in graph.states:

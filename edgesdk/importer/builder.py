@@ -26,7 +26,7 @@ class Builder:
         self.states: list[State] = []
         # For rules that must remember something from one node to the next, each under a key of its own.
         self.memory: dict[str, Any] = {}
-        self._tensor_names = Names(tensor.name for tensor in subgraph.tensors())
+        self.names = Names(tensor.name for tensor in subgraph.tensors())
 
     def add(self, op: Op, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Appends a node whose outputs have their shapes."""
@@ -52,7 +52,7 @@ class Builder:
     def tensor(
         self, role: str, shape: Iterable[int], dtype: DTypeLike, quantization: Quantization | None = None
     ) -> Tensor:
-        name = self._tensor_names.new(f"{self.current.name}/{role}")
+        name = self.names.new(f"{self.current.name}/{role}")
         return self.resize(Tensor(name, (), np.dtype(dtype), quantization), shape)
 
     def constant(self, role: str, data: Array, quantization: Quantization | None = None) -> Tensor:

@@ -21,6 +21,7 @@ from edgesdk.importer.limits import check_constants
 from edgesdk.importer.policy import STORABLE, unmet_constraints
 from edgesdk.importer.registry import rules
 from edgesdk.importer.source import SourceModel, SourceNode, Subgraph
+from edgesdk.importer.unrolling import LoopError, unroll
 from edgesdk.importer.writer import write_model
 
 FOLDED = "computed at compile time"
@@ -105,8 +106,20 @@ class Walk:
                 return self._native(node, foldable)
             if foldable:
                 return self._folded(node)
+            if node.op == "WHILE" and not imposed and not any(map(self.confined, node.present_inputs)):
+                try:
+                    return Outcome("native", ["unrolled"], unroll(node, self.builder, self._lower_step))
+                except LoopError as error:
+                    unmet = [f"native only if {error}"]
             self._probe(node)
             return Outcome("fallback", [*imposed, *unmet])
+
+    def _lower_step(self, part: Subgraph) -> list[Node]:
+        outcomes = Walk(self.model, part, (), {}).run().outcomes
+        for node, outcome in outcomes.items():
+            if outcome.placement != "native":
+                raise LoopError(f"all inside it is, and its {node.op} is not ({'; '.join(outcome.reasons)})")
+        return [node for outcome in outcomes.values() for node in outcome.nodes]
 
     def _foldable(self, node: SourceNode) -> bool:
         inputs = node.present_inputs

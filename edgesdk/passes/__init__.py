@@ -21,6 +21,7 @@ from edgesdk.passes.padding import fold_crop, fold_padding
 from edgesdk.passes.recoding import drop_recoding
 from edgesdk.passes.scaling import fold_scale_and_shift
 from edgesdk.passes.simplifying import drop_broadcasts, simplify_gather, simplify_pool, simplify_resize
+from edgesdk.passes.splicing import splice_parts
 
 Pass = Callable[[Editor], None]
 Rewrite = Callable[[Node, Editor], None]
@@ -44,7 +45,7 @@ def sweep(*rewrites: Rewrite) -> Pass:
 
 PASSES: dict[str, Pass] = {
     "simplify": sweep(simplify_pool, simplify_resize, simplify_gather),
-    "merge moves": sweep(merge_moves, drop_copies, drop_recoding, drop_broadcasts),
+    "merge moves": sweep(splice_parts, merge_moves, drop_copies, drop_recoding, drop_broadcasts),
     "recognize norms": sweep(recognize_norms),
     "cancel transposes": cancel_transposes,
     "restore dilation": sweep(merge_moves, drop_copies, restore_dilation),

@@ -49,6 +49,11 @@ def floats(*shape):
     return np.random.default_rng(0).uniform(0.1, 1, shape)
 
 
+def spread_volume(net, shape, padding):
+    inputs = shape, floats(3, 2, 2, 3, 2), net.input(VOLUME), floats(3)
+    return net.op("CONV_3D_TRANSPOSE", *inputs, dtype=np.float32, padding=padding, **STRIDES)
+
+
 unary = partial(case, "unary")
 for name, kinds in {
     **dict.fromkeys(("LOGISTIC", "RELU", "RELU6"), "fius"),
@@ -147,6 +152,11 @@ windows("fius", layer("dense", SHAPE, 7, activation="RELU"))
 windows("fis", layer("dense", SHAPE, 7, per_channel=True, keep_num_dims=True))
 windows("fius", layer("transpose_conv", IMAGE, 3, size=4, activation="RELU"))
 windows("fius", layer("transpose_conv", IMAGE, 3, size=(2, 5), stride=(3, 2), padding="VALID"))
+VOLUME, STRIDES = (2, 5, 4, 3, 2), {"stride_d": 2, "stride_h": 1, "stride_w": 2}
+windows("f", on(VOLUME, "CONV_3D", floats(3, 2, 3, 2, 4), floats(4), **STRIDES, fused_activation_function="RELU"))
+windows("f", on(VOLUME, "CONV_3D", floats(2, 1, 1, 2, 3), padding="VALID", **STRIDES, dilation_d_factor=2))
+for padding, shape in (("SAME", [2, 10, 4, 6, 3]), ("VALID", [2, 12, 5, 6, 3])):
+    windows("f", partial(spread_volume, shape=shape, padding=padding))
 windows("fius", layer("pool", IMAGE, "MAX", size=(3, 2), padding="SAME", activation="RELU"))
 windows("fius", layer("pool", IMAGE, "AVERAGE", size=3, stride=(1, 2), padding="SAME"))
 windows("f", layer("pool", IMAGE, "L2", padding="SAME"))
