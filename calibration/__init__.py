@@ -9,7 +9,7 @@ __all__ = ["calibrate"]
 
 
 def __getattr__(name: str) -> Any:
-    # Reading a dataset must not cost the import of SciPy and Halide.
+    # Reading a dataset must not cost the import of the compiler.
     if name == "calibrate":
         from edgesdk.calibration.recipe import calibrate
 
