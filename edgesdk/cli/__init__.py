@@ -54,6 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _INTERRUPTED
     except Exception as error:
+        # Ctrl-C while an extension module loads comes as an ImportError.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            return _INTERRUPTED
         if (known := explained(error)) is None:
             raise
         print(f"error: {safe_lines(str(known))}", file=sys.stderr)
