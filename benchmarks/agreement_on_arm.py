@@ -12,7 +12,7 @@ from models import compiled
 import edgesdk
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.boards import arm_board
+from support.boards import arm_board, use_home
 
 
 def identical(corpus, name, folder, machine):
@@ -29,5 +29,6 @@ if __name__ == "__main__":
     corpus = Path(sys.argv[1]).resolve()
     names = sys.argv[2:] or sorted(path.stem for path in corpus.glob("models/*.tflite"))
     with tempfile.TemporaryDirectory() as folder, arm_board(Path(folder, "evm")) as machine:
+        use_home(folder)
         results = [identical(corpus, name, Path(folder), machine) for name in names]
     sys.exit(not all(results))

@@ -17,11 +17,10 @@ import zipfile
 from pathlib import Path
 
 import edgesdk
-from edgesdk.codegen.cache import cache_folder
 from edgesdk.text import table
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.boards import arm_board
+from support.boards import arm_board, use_home
 
 CORES = ["cortex-a53", "cortex-a72", "cortex-a76"]
 MODELS = [
@@ -62,8 +61,7 @@ def main():
         folder = Path(temporary)
         count_instead_of_timing(folder)
         litert = litert_for_arm(folder)
-        # The boards' host keys are remembered in a home folder of their own.
-        os.environ |= {"EDGESDK_CACHE": str(cache_folder()), "HOME": temporary}
+        use_home(folder)
         for core in arguments.cores:
             with arm_board(folder / "board", core, python=True) as evm:
                 if core == arguments.cores[0]:

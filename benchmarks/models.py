@@ -24,6 +24,9 @@ import edgesdk
 from edgesdk.codegen.cpus import host_cpu
 from edgesdk.text import table
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.corpus import NORMALIZATION
+
 HEADLINE = [
     "resnet8_cifar10_int8",
     "vww_96_int8",
@@ -35,22 +38,7 @@ HEADLINE = [
     "resnet18_torch_int8",
 ]
 BURST_SECONDS, BURSTS = 0.02, 30
-_IMAGENET = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
-_SIGNED, _UNIT, _RAW = {"mean": 127.5, "std": 127.5}, {"mean": 0, "std": 255}, {"mean": 0, "std": 1}
-# How each float image model reads a photo, for calibration.
-PREPROCESS = {
-    "resnet8_cifar10_float": _RAW,
-    "vww_96_float": _UNIT,
-    "mobilenet_v1_025_224_float": _SIGNED,
-    "mobilenet_v2_torch_float": _IMAGENET,
-    "mobilenet_v3_large_torch_float": _IMAGENET,
-    "efficientnet_b0_torch_float": _IMAGENET,
-    "yolox_nano_fp16": _RAW | {"color": "bgr"},
-    "deeplabv3_257_float": _SIGNED,
-    "face_detection_short_fp16": _SIGNED,
-    "selfie_segmentation_fp16": _UNIT,
-    "hand_landmark_lite_fp16": _UNIT,
-}
+PREPROCESS = {name: settings for name, settings in NORMALIZATION.items() if not name.endswith("int8")}
 CUSTOM_LAYERS = {"selfie_segmentation_fp16": [Path(__file__).parents[1] / "examples/layers/transpose_conv_bias.py"]}
 
 

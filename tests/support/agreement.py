@@ -7,13 +7,8 @@ import numpy as np
 from edgesdk.calibration.datasets import open_samples
 from edgesdk.config.preprocess import Preprocess
 from edgesdk.importer import read_model
+from support.corpus import NORMALIZATION
 from support.litert import LiteRT, sqnr
-
-_IMAGENET = {"mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
-_SIGNED, _UNIT, _RAW = {"mean": 127.5, "std": 127.5}, {"mean": 0, "std": 255}, {"mean": 0, "std": 1}
-# By the start of a model's name. A uint8 model takes raw pixels.
-_PREPROCESS = {"vww": _UNIT, "mobilenet_v1": _SIGNED, "yolox": _RAW | {"color": "bgr"}, "deeplab": _SIGNED}
-_PREPROCESS |= {"face": _SIGNED, "selfie": _UNIT, "hand": _UNIT}
 
 
 def samples(data, name, tensor):
@@ -22,8 +17,7 @@ def samples(data, name, tensor):
     if real is not None:
         real = real.reshape(-1, *tensor.shape).astype(np.float32)
         return tensor.quantization.quantize(real, tensor.dtype) if tensor.quantization else real, labels
-    settings = next((value for start, value in _PREPROCESS.items() if name.startswith(start)), _IMAGENET)
-    settings = {} if tensor.dtype == np.uint8 else settings
+    settings = NORMALIZATION.get(name, {})
     if not name.startswith(("mobilenet", "efficientnet", "resnet18")):
         return [
             sample.inputs[0] for sample in open_samples(data / "photos/*.jpg", [tensor], Preprocess(**settings))

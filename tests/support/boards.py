@@ -17,6 +17,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgesdk.codegen.cache import cache_folder
 from edgesdk.config.boards import BoardSettings
 from edgesdk.deploy.board import Board
 from support import needs
@@ -61,6 +62,11 @@ class ArmMachine(Machine):
     def pull_plug(self):
         if (self.folder / "pid").exists():
             subprocess.run([ARM_BOARD, "cut", self.folder], check=True)
+
+
+def use_home(folder):
+    """For scripts: from now on, host keys and board lists go to this folder. The cache stays where it is."""
+    os.environ |= {"EDGESDK_CACHE": str(cache_folder()), "HOME": str(folder)}
 
 
 @contextmanager

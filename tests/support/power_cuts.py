@@ -4,7 +4,6 @@ PYTHONPATH=tests python -m support.power_cuts [CUTS [SEED]]
 """
 
 import logging
-import os
 import random
 import sys
 import tempfile
@@ -15,9 +14,8 @@ from pathlib import Path
 from unittest import mock
 
 import edgesdk
-from edgesdk.codegen.cache import cache_folder
 from edgesdk.deploy.upload import Upload
-from support.boards import arm_board
+from support.boards import arm_board, use_home
 from support.projects import small_net, write_project
 
 
@@ -62,9 +60,8 @@ def cut_during_deploys(machine, folder, cuts, seed=0):
 
 def main(cuts=20, seed=0):
     logging.disable()
-    os.environ["EDGESDK_CACHE"] = str(cache_folder())
     with tempfile.TemporaryDirectory() as home, arm_board(Path(home, "evm")) as machine:
-        os.environ["HOME"] = home
+        use_home(home)
         for number, (phase, delay, live) in enumerate(cut_during_deploys(machine, Path(home), cuts, seed), 1):
             print(f"cut {number:2}, {delay:.2f} s into the {phase}: the {live} release runs whole", flush=True)
 
