@@ -8,7 +8,7 @@ from support.calibrating import settings_for
 from support.litert import LiteRT, sqnr
 from support.random_models import random_net
 
-SEEDS = [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))]
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
 
 
 def worst_sqnr(tmp_path, seed, open_result):
