@@ -5,7 +5,6 @@
 The output is the table in docs/boards.md. Bytes are counted on the wire, with SSH's own.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,10 +16,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from edgesdk.codegen.cache import cache_folder
-
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.boards import openssh_board
+from support.boards import openssh_board, use_home
 from support.cable import cable_to
 
 BOARDS = 8
@@ -42,7 +39,7 @@ def measure(title: str, cables: list[Any], folder: Path, *arguments: str) -> Non
 
 
 def main(corpus: Path, folder: Path, stack: ExitStack) -> None:
-    os.environ |= {"EDGESDK_CACHE": str(cache_folder()), "HOME": str(folder)}
+    use_home(folder)
     machines = [stack.enter_context(openssh_board(folder / f"evm{number}")) for number in range(BOARDS + 2)]
     cables = [stack.enter_context(cable_to(machine)) for machine in machines]
     warm_up, alone, *lab = (cable.settings for cable in cables)

@@ -20,9 +20,12 @@ from PIL import Image
 import edgesdk
 from edgesdk.calibration.fidelity import Error
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support.corpus import IMAGENET
+
 CORPUS = Path(os.environ["EDGESDK_CORPUS"]).resolve()
 DATA = CORPUS / "data"
-TORCH = {"resize": 256, "crop": 224, "mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
+TORCH = {"resize": 256, "crop": 224} | IMAGENET
 CLASSIFIERS = ["mobilenet_v2_torch_float", "mobilenet_v3_large_torch_float", "efficientnet_b0_torch_float"]
 SETTINGS = {name: {"preprocess": TORCH} for name in CLASSIFIERS} | {
     "resnet8_cifar10_float": {

@@ -5,6 +5,7 @@ import pytest
 
 import edgesdk
 from support import needs
+from support.corpus import IMAGENET
 
 pytestmark = pytest.mark.slow
 
@@ -22,7 +23,7 @@ def compiled(folder, model, data, preprocess):
 
 
 def test_mobilenet_v3_keeps_its_logits(tmp_path):
-    torch = {"resize": 256, "crop": 224, "mean": [123.675, 116.28, 103.53], "std": [58.395, 57.12, 57.375]}
+    torch = {"resize": 256, "crop": 224} | IMAGENET
     settings = compiled(tmp_path, "mobilenet_v3_large_torch_float", "data/imagenet/calib", torch)
     photos, labels = needs.corpus("data/imagenet/eval"), needs.corpus("data/imagenet/labels.csv")
     result = edgesdk.evaluate(photos, labels=labels, config=settings)
