@@ -34,13 +34,13 @@ def test_a_denied_convolution_in_the_middle_runs_in_litert():
 
 def test_every_reason_is_given():
     net = Net()
-    net.op("CUMSUM", net.op("TANH", net.input((3, 4))), 1, name="sum")
-    settings = {"deny_types": "cumsum", "deny_names": "s?m", "allow_types": "TANH"}
+    net.op("SEGMENT_SUM", net.op("TANH", net.input((3, 4))), [0, 1, 2], name="sum")
+    settings = {"deny_types": "segment_sum", "deny_names": "s?m", "allow_types": "TANH"}
     assert placements(imported(net.model(), fallback=settings))["sum"].split("; ") == [
-        "denied by fallback.deny_types: CUMSUM",
+        "denied by fallback.deny_types: SEGMENT_SUM",
         "denied by fallback.deny_names: s?m",
         "not in fallback.allow_types or allow_names",
-        "there is no native CUMSUM",
+        "there is no native SEGMENT_SUM",
     ]
 
 
@@ -70,8 +70,8 @@ def test_a_list_entry_that_matches_nothing_is_an_error(settings, message):
 def test_parallel_branches_share_one_subgraph():
     net = Net()
     x = net.input((3, 4))
-    early = net.op("CUMSUM", x, 0)
-    late = net.op("CUMSUM", net.op("TANH", x), 1)
+    early = net.op("SEGMENT_SUM", x, [0, 0, 1])
+    late = net.op("SEGMENT_SUM", net.op("TANH", x), [0, 1, 1])
     net.op("ADD", net.op("ABS", early), late)
     assert layers(checked(net.model(), *net.samples())) == {"Elementwise": 2, "Fallback": 1}
 
@@ -79,7 +79,7 @@ def test_parallel_branches_share_one_subgraph():
 def test_a_node_that_no_output_needs_does_not_bring_in_litert():
     net = Net()
     x = net.input((3, 4))
-    net.op("CUMSUM", x, 0)
+    net.op("SEGMENT_SUM", x, [0, 1, 2])
     net.op("ABS", x)
     assert layers(checked(net.model(), *net.samples(), fallback=False)) == {"Elementwise": 1}
 
@@ -104,7 +104,9 @@ def test_shapes_that_depend_on_the_data_stay_inside_litert():
     net = Net()
     x = net.input((12,))
     chosen = net.op("GATHER_ND", net.op("EXP", x), net.op("WHERE", net.op("GREATER", x, 0.0), dtype=np.int64))
-    scaled = net.op("MUL", chosen, net.op("TANH", net.op("REDUCE_MAX", net.op("CUMSUM", x, 0), 0)), name="open")
+    scaled = net.op(
+        "MUL", chosen, net.op("TANH", net.op("REDUCE_MAX", net.op("SEGMENT_SUM", x, [0] * 12), 0)), name="open"
+    )
     net.op("NEG", net.op("SUM", scaled, 0), name="last")
     for _ in range(2):
         graph = checked(net.model(), *net.samples(fresh=True))

@@ -32,7 +32,7 @@ def recurrent(activation="TANH", ends_on_data=False):
 
     step, outputs, state, inputs = _carried(body)
     state = body.op("ADD", body.dense(state, UNITS), body.dense(body.op("GATHER", inputs, step), UNITS))
-    state = body.op(activation, state, *([1] if activation == "CUMSUM" else []))
+    state = body.op(activation, state, *([[0]] if activation == "SEGMENT_SUM" else []))
     following = body.op("ADD", step, 1)
     size = body.op("CONCATENATION", body.op("RESHAPE", step, [1]), [-1, -1])
     start = body.op("CONCATENATION", body.op("RESHAPE", following, [1]), [0, 0])
@@ -57,7 +57,7 @@ def test_a_recurrent_loop_is_native_and_copies_each_output_once():
 
 @pytest.mark.parametrize(
     ("options", "reason"),
-    [({"ends_on_data": True}, "number of steps is known"), ({"activation": "CUMSUM"}, "there is no native CUMSUM")],
+    [({"ends_on_data": True}, "number of steps is known"), ({"activation": "SEGMENT_SUM"}, "no native SEGMENT_SUM")],
 )
 def test_other_loops_stay_with_litert(options, reason):
     net, model = recurrent(**options)

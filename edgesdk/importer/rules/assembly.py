@@ -79,6 +79,31 @@ def gather_nd(node: SourceNode, builder: Builder) -> None:
     _pick(builder, source, indices, Gather(0, indices.shape[-1]), indices.shape[:-1])
 
 
+@constraint("the indices are known at compile time, and name no place twice")
+def distinct_places(node: SourceNode) -> bool:
+    indices = node.input(0)
+    places = indices.values.reshape(-1, indices.shape[-1]) if indices.is_constant and indices.size else None
+    return places is not None and len(np.unique(places, axis=0)) == len(places)
+
+
+@constraint("it works on unquantized tensors")
+def unscaled_updates(node: SourceNode) -> bool:
+    return not node.input(1).quantization
+
+
+@rule("SCATTER_ND", constraints=[distinct_places, known("the shape is", 2), unscaled_updates])
+def scatter_nd(node: SourceNode, builder: Builder) -> None:
+    """Each place picks its update, or a row of zeros that follows the updates."""
+    indices, shape = node.input(0), builder.resize(node.output, integers(node, 2)).shape
+    leading, rest = shape[: indices.shape[-1]], shape[indices.shape[-1] :]
+    places = np.ravel_multi_index(tuple(indices.values.reshape(-1, len(leading)).T), leading)
+    picks = np.full(math.prod(leading), len(places), np.int32)
+    picks[places] = np.arange(len(places))
+    rows = builder.reshaped(node.input(1), (len(places), *rest))
+    rows = builder.step(Pad(((0, 1), *[(0, 0)] * len(rest))), [rows], (len(places) + 1, *rest))
+    _pick(builder, rows, builder.constant("picks", picks.reshape(leading)), Gather(0), leading)
+
+
 @constraint("a quantized table with a float output is constant")
 def plain_or_constant_table(node: SourceNode) -> bool:
     return node.input(1).is_constant or node.input(1).dtype == node.output.dtype

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from edgesdk.graph import Tensor
 from edgesdk.graph.formula import IDENTITY, Number, Operand, apply
 from edgesdk.graph.ops.maths import Elementwise, Normalize, Reduce, Softmax
-from edgesdk.graph.ops.movement import Pad
+from edgesdk.graph.ops.movement import Pad, Reshape
 from edgesdk.graph.ops.windows import Pool, Window
-from edgesdk.graph.remaps import transposition
+from edgesdk.graph.remaps import blank, from_view, transposition
 from edgesdk.importer.builder import Builder
 from edgesdk.importer.operands import axis_of, integers, known, real_output
 from edgesdk.importer.registry import constraint, rule
@@ -28,6 +29,11 @@ _KINDS: dict[str, Any] = {
 _L2_EPSILON = 1e-6  # LiteRT's
 
 
+@constraint("it works on float32 or plain integers")
+def unscaled(node: SourceNode) -> bool:
+    return node.input(0).dtype.kind in "fi" and not node.input(0).quantization
+
+
 @rule(*_KINDS, constraints=[known("the axes are", 1)])
 def reduce(node: SourceNode, builder: Builder) -> None:
     source = node.input(0)
@@ -35,6 +41,26 @@ def reduce(node: SourceNode, builder: Builder) -> None:
     kept = node.options.get("keep_dims")
     shape = [1 if axis in axes else extent for axis, extent in enumerate(source.shape) if kept or axis not in axes]
     builder.emit(Reduce(_KINDS[node.op], tuple(axes)) if axes else Elementwise(IDENTITY), [source], shape)
+
+
+@rule("CUMSUM", constraints=[known("the axis is", 1), unscaled])
+def cumsum(node: SourceNode, builder: Builder) -> None:
+    """Adding the sums so far to themselves, moved twice as far each time, takes log2(length) passes."""
+    sums = node.input(0)
+    axis = axis_of(integers(node, 1)[0], len(sums.shape))
+    shape, length = sums.shape, sums.shape[axis]
+
+    def moved(tensor: Tensor, distance: int) -> Tensor:
+        before, after = (0, distance) if node.options["reverse"] else (distance, 0)
+        widths = tuple((before, after) if other == axis else (0, 0) for other in range(len(shape)))
+        longer = blank(tuple(extent + sum(width) for extent, width in zip(shape, widths, strict=True)))
+        kept = longer[(*[slice(None)] * axis, slice(after, after + length))]
+        return builder.step(from_view(kept, longer), [builder.step(Pad(widths), [tensor], longer.shape)], shape)
+
+    sums = moved(sums, 1) if node.options["exclusive"] else sums
+    for power in range((length - 1).bit_length()):
+        sums = builder.step(Elementwise(apply("add", IDENTITY, Operand(1))), [sums, moved(sums, 1 << power)], shape)
+    builder.emit(Reshape(), [sums], shape)
 
 
 @rule("SOFTMAX", "LOG_SOFTMAX", constraints=[real_output])
