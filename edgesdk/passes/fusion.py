@@ -13,6 +13,8 @@ from edgesdk.passes.editor import Editor
 # A formula is a tree, which can double with each layer that reads its input twice.
 _MOST_TERMS = 96
 _MOST_OPERANDS = 8
+_LONG = ("logistic", "tanh", "elu", "exp", "log", "gelu", "gelu_tanh", "sin", "cos")
+_LOOKED_UP_FROM = 1024
 _TESTS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
@@ -48,6 +50,8 @@ def _fused(first: Node, second: Node) -> Node | None:
         inner, own, fixed = first.op.formula, first.inputs, []
     stored = _as_stored(inner, own, between, floats=bool(fixed))
     operands = list(dict.fromkeys([*own, *(tensor for tensor in second.inputs if tensor is not between)]))
+    if (fixed or len(operands) > 1) and (_is_lookup(first) or _is_lookup(second)):
+        return None
     if stored is None or len(operands) > _MOST_OPERANDS:
         return None
     stored = substitute(stored, [Operand(operands.index(tensor)) for tensor in own])
@@ -62,6 +66,14 @@ def _fused(first: Node, second: Node) -> Node | None:
             first.name, replace(first.op, epilogue=formula), [*fixed, *operands[1:]], second.outputs, first.sources
         )
     return Node(second.name, Elementwise(formula), operands, second.outputs, second.sources)
+
+
+def _is_lookup(node: Node) -> bool:
+    """Whether it is a long function of many bytes. Alone it can be a table of 256 results, which beats fusing it."""
+    if not isinstance(node.op, Elementwise) or len(node.inputs) != 1 or node.output.size < _LOOKED_UP_FROM:
+        return False
+    is_long = any(isinstance(part, Apply) and part.function in _LONG for part in walk(node.op.formula))
+    return is_long and node.inputs[0].quantization is not None and node.inputs[0].dtype.itemsize == 1
 
 
 def _as_stored(formula: Formula, operands: list[Tensor], tensor: Tensor, floats: bool) -> Formula | None:

@@ -49,16 +49,17 @@ def lower_windowed(node: Node, op: Conv, sums: Sums, context: Context) -> Launch
     runs = window.size[0] if groups == 1 and window.dilation[1] == 1 else math.prod(window.size)
     # A tile of one vector would wait for its loads, unless the taps of a row share them.
     taps = 1
-    if cpu.multiply == "vpdpbusd" and tile.channels == cpu.lanes and runs == window.size[0] and groups == 1:
-        if window.stride[1] == 1 and inputs % multiply.group == 0 and window.size[1] <= 5:
-            taps = window.size[1]
-            filters = filters.reshape(outputs, runs, taps, -1, multiply.group).swapaxes(2, 3)
+    is_thin = cpu.multiply == "vpdpbusd" and tile.channels == cpu.lanes and runs == window.size[0] and groups == 1
+    if is_thin and window.stride[1] == 1 and inputs % multiply.group == 0 and window.size[1] <= 5:
+        taps = window.size[1]
+        filters = filters.reshape(outputs, runs, taps, -1, multiply.group).swapaxes(2, 3)
     weights = pack(filters.reshape(outputs, runs, -1), tile, multiply, pixels)
     length = (window.reach(1, 0, columns)[1] + window.padding[1]) * inputs + -(filters[0].size // runs) % multiply.group
     row_bytes = length * multiply.staged_bytes
-    band = choose_band(
-        context, weights.nbytes, context.stripe or rows, row_bytes * window.stride[0], row_bytes * (window.span(0) - 1)
-    )
+    staging = [(row_bytes * window.stride[0], row_bytes * (window.span(0) - 1))]
+    if window.dilation[0] > 1:  # The rows between taps need not be staged.
+        staging.append((row_bytes * window.stride[0] * window.size[0], 0))
+    band = max(choose_band(context, weights.nbytes, context.stripe or rows, *sizes) for sizes in staging)
     epilogue, tables = epilogue_of(node, op, sums, channels % output.shape[3])
     bias = starting_sums(sums, multiply, image.dtype)[channels % output.shape[3]]
     padding = padding_table(sums.zero_points, image.dtype, length)
@@ -106,11 +107,14 @@ def windowed(
     def first_column(across: Index) -> hl.Expr:
         return hl.min(across * tile.pixels, width - tile.pixels)
 
+    rows_a_tap = (band - 1) * window.stride[0] + 1
+    tap_distance = min(window.dilation[0], rows_a_tap)
+
     def place(staged_row: Index) -> tuple[hl.Expr, hl.Expr]:
+        staged_row += staged_row // tap_distance * (window.dilation[0] - tap_distance)
         last = (rows.end - 1) * window.stride[0] + window.span(0) - 1
         return hl.i32(n), hl.min((rows.begin + s * band) * window.stride[0] + staged_row, last) - window.padding[0]
 
-    staged_rows = (band - 1) * window.stride[0] + window.span(0)
     staged = padded_rows(
         cpu,
         multiply,
@@ -118,7 +122,7 @@ def windowed(
         padding,
         left=window.padding[1] * inputs,
         length=length,
-        rows=staged_rows,
+        rows=rows_a_tap + (window.size[0] - 1) * tap_distance,
         outer=[s, n],
         place=place,
     )
@@ -132,7 +136,7 @@ def windowed(
         column = (first_column(a) + x) * window.stride[1] + run % runs_a_row * window.dilation[1]
         group = BLOCK * tile.channels // (outputs // groups) * (inputs // groups) if groups > 1 else 0
         group = hl.clamp(group, 0, inputs - inputs // groups) if groups > 1 else 0
-        return staged[column * inputs + group + k, r * window.stride[0] + run // runs_a_row * window.dilation[0], s, n]
+        return staged[column * inputs + group + k, r * window.stride[0] + run // runs_a_row * tap_distance, s, n]
 
     which, k = channels.begin // tile.channels + block, stores.at(vector) + lane
     sums = tile_sums(cpu, multiply, tile, read, weights, lambda column, _: bias[column], [a, r, s, n], taps)
