@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgesdk.calibration.parts import decided_tensors
 from edgesdk.calibration.recurrences import recurrent_steps
 from edgesdk.graph import Graph, Node, Tensor
-from edgesdk.graph.formula import IDENTITY, Apply, walk
+from edgesdk.graph.formula import COMPARISONS, IDENTITY, Apply, walk
 from edgesdk.graph.names import Names
 from edgesdk.graph.ops.custom import Custom
 from edgesdk.graph.ops.maths import Elementwise, MatMul, Normalize, Reduce, Resize, Softmax
@@ -59,8 +60,14 @@ def _fixed_point_inputs(node: Node, pinned: set[Tensor]) -> range:
     """The inputs that the node is slow on in float. Other layers convert as they read."""
     if isinstance(node.op, MatMul | Custom):
         return range(len(node.inputs))
-    moves_fixed_point = isinstance(node.op, MOVERS) and node.output not in pinned
-    return range(1 if moves_fixed_point or isinstance(node.op, Conv | Pool) else 0)
+    if _only_picks(node):
+        return range(node.output not in pinned)
+    return range(isinstance(node.op, Conv | Pool))
+
+
+def _only_picks(node: Node) -> bool:
+    """Whether each output is one of the input's values, and may be compared with it, as in a search for peaks."""
+    return isinstance(node.op, MOVERS) or (isinstance(node.op, Pool) and node.op.kind == "max")
 
 
 def _pinned(graph: Graph, steps: set[Node]) -> set[Tensor]:
@@ -68,6 +75,7 @@ def _pinned(graph: Graph, steps: set[Node]) -> set[Tensor]:
     for node in graph.nodes:
         if node in steps or _needs_float(node):
             pinned.update(node.inputs, node.outputs)
+    pinned |= _decoded(graph)
     consumers, producers = graph.consumers(), graph.producers()
     for state in graph.states:
         source = state.following
@@ -79,7 +87,7 @@ def _pinned(graph: Graph, steps: set[Node]) -> set[Tensor]:
     while count < len(pinned):
         count = len(pinned)
         for node in reversed(graph.nodes):
-            if isinstance(node.op, MOVERS) and node.output in pinned:
+            if _only_picks(node) and node.output in pinned:
                 pinned.add(node.inputs[0])
             # The parts of an output are written in float, so boxes and scores never share a scale.
             elif isinstance(node.op, Concat) and node.output in pinned:
@@ -90,10 +98,20 @@ def _pinned(graph: Graph, steps: set[Node]) -> set[Tensor]:
     return set(filter(is_float, pinned))
 
 
+def _decoded(graph: Graph) -> set[Tensor]:
+    """What is worked out from picked indices, such as a peak's coordinates. No error is measured there to widen it."""
+    feeds_layer: set[Tensor] = set()
+    for node in reversed(graph.nodes):
+        if isinstance(node.op, Conv | MatMul) or not feeds_layer.isdisjoint(node.outputs):
+            feeds_layer.update(node.inputs)
+    return decided_tensors(graph) - feeds_layer
+
+
 def _needs_float(node: Node) -> bool:
     if isinstance(node.op, Elementwise):
         functions = {part.function for part in walk(node.op.formula) if isinstance(part, Apply)}
-        return not node.output.is_real or not functions.isdisjoint(_STEP_FUNCTIONS)
+        compares_tensors = sum(map(is_float, node.inputs)) > 1 and not functions.isdisjoint(COMPARISONS)
+        return not node.output.is_real or compares_tensors or not functions.isdisjoint(_STEP_FUNCTIONS)
     if isinstance(node.op, MOVERS):
         return node.inputs[0].is_constant
     return not isinstance(node.op, TAKE_ANY_STORAGE)

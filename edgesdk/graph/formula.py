@@ -53,6 +53,7 @@ class Apply:
 
 Formula = Operand | Number | Clamp | Snap | Apply
 IDENTITY = Operand(0)
+COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def apply(function: str, *arguments: Formula) -> Apply:

@@ -5,7 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from edgesdk.graph import Node, Tensor
-from edgesdk.graph.formula import IDENTITY, Apply, Clamp, Formula, Number, Operand, Snap, apply, substitute, walk
+from edgesdk.graph.formula import (
+    COMPARISONS,
+    IDENTITY,
+    Apply,
+    Clamp,
+    Formula,
+    Number,
+    Operand,
+    Snap,
+    apply,
+    substitute,
+    walk,
+)
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.windows import Conv
 from edgesdk.passes.editor import Editor
@@ -15,7 +27,6 @@ _MOST_TERMS = 96
 _MOST_OPERANDS = 8
 _LONG = ("logistic", "tanh", "elu", "exp", "log", "gelu", "gelu_tanh", "sin", "cos")
 _LOOKED_UP_FROM = 1024
-_TESTS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
 
 
 def fuse_formulas(node: Node, editor: Editor) -> None:
@@ -100,7 +111,7 @@ def _type(formula: Formula, operands: list[np.dtype[np.generic]]) -> np.dtype[np
             return _type(of, operands)
         case Snap() | Apply("to_float"):
             return np.dtype(np.float32)
-        case Apply(function) if function in _TESTS:
+        case Apply(function) if function in COMPARISONS:
             return np.dtype(np.bool_)
     arguments = formula.arguments[formula.function == "select" :]
     types = {_type(argument, operands) for argument in arguments if not isinstance(argument, Number)}

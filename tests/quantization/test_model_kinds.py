@@ -112,3 +112,18 @@ def test_state_is_calibrated_on_whole_streams(tmp_path):
     assert sqnr(*results) > 35
     evaluated = edgesdk.evaluate(tmp_path / "stream*.npy", config=settings | {"sequence": True})
     assert evaluated["outputs"][0]["sqnr_db"] > 35
+
+
+def test_peaks_of_a_heat_map_survive_with_their_coordinates(tmp_path):
+    net = Net()
+    heat = net.op("LOGISTIC", net.conv(net.input((1, 20, 20, 3)), 1))
+    is_peak = net.op("EQUAL", net.pool(heat, size=3, stride=1, padding="SAME"), heat)
+    peaks = net.op("MUL", heat, net.op("CAST", is_peak, dtype=np.float32))
+    place = net.op("CAST", net.op("ARG_MAX", net.op("RESHAPE", peaks, [1, 400]), 1), dtype=np.float32)
+    corners = net.op("MUL", net.op("CONCATENATION", place, net.op("ADD", place, 1.0)), 2.0)
+    settings = settings_for(tmp_path, net, bits=8)
+    net.save(tmp_path / "model.tflite", heat, peaks, corners)
+    heat, peaks, corners = edgesdk.compile(settings).load().run(*net.samples())
+    around = np.lib.stride_tricks.sliding_window_view(np.pad(heat[0, ..., 0], 1), (3, 3)).max(axis=(2, 3))
+    np.testing.assert_array_equal(peaks, heat * (heat == around[..., None]))
+    assert corners.tolist() == [2 * peaks.argmax(), 2 * peaks.argmax() + 2]
