@@ -13,8 +13,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import halide as hl
-
 from edgesdk.codegen.cpus import CPUS
 from edgesdk.codegen.objects import build_pipeline, halide_target
 from edgesdk.codegen.steps import lower

@@ -84,9 +84,8 @@ def epilogue_of(node: Node, op: Conv, sums: Sums, channels: Array) -> tuple[Epil
             None, True, True, is_late, small, bool(np.any(low > limits.min)), bool(np.any(high < limits.max))
         )
     steps = steps[:, :1] if np.all(steps == steps[:, :1]) else steps[:, channels]
-    factors = np.stack(
-        [factor, reciprocal, sums.late_bias] if is_late else [factor, reciprocal] if bounds is None else [factor]
-    )
+    rows = [factor, reciprocal, *([] if sums.late_bias is None else [sums.late_bias])]
+    factors = np.stack(rows if is_late or bounds is None else rows[:1])
     return epilogue, [factors[:, channels].astype(np.float32), steps.astype(np.int32), *operands]
 
 

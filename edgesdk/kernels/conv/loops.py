@@ -1,4 +1,4 @@
-"""Explicit loop nests. The convolution kernels write tiles into place, so that a last tile may overlap its neighbour."""
+"""Explicit loop nests, which write tiles into place, so that a last tile may overlap its neighbour."""
 
 import math
 from collections.abc import Sequence
