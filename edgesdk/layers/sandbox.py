@@ -44,8 +44,8 @@ def _main(program: str, file: str, threads: str) -> None:
     with Model(program, int(threads)) as model:
         results = [model.run(*frame) for frame in frames]
         times: list[float] = []
-        while sum(times) < _TIMED_SECONDS or len(times) < 3:
-            start = time.perf_counter()
+        deadline = time.perf_counter() + _TIMED_SECONDS
+        while (start := time.perf_counter()) < deadline or len(times) < 3:
             model.invoke()
             times.append(time.perf_counter() - start)
     np.savez(Path(file).with_name("results.npz"), *map(np.stack, zip(*results, strict=True)), 1e3 * np.median(times))
