@@ -1,8 +1,10 @@
 """Every import rule against LiteRT's reference kernels."""
 
+import numpy as np
 import pytest
 
 from edgesdk.emulator.host import open_graph
+from edgesdk.graph import Quantization, Tensor
 from edgesdk.importer.registry import rules
 from support.importing import checked, imported, placements
 from support.litert import LiteRT, assert_agree, reference
@@ -53,3 +55,12 @@ def test_every_rule_has_a_case():
     wanted = {op for op, rule in rules().items() if not rule.lower.__module__.endswith(elsewhere)}
     assert wanted - covered == {"DENSIFY", "LOCAL_RESPONSE_NORMALIZATION"}  # In test_formats.py, and above.
     assert len(rules()) > 90
+
+
+@pytest.mark.parametrize("scales", [0.5, [0.5, 1, 2, 3, 4, 5]])
+def test_an_embedding_table_of_a_dynamic_range_model_stays_in_8_bits(scales):
+    net = Net()
+    table = Tensor.constant("table", np.arange(-15, 15, dtype=np.int8).reshape(6, 5), Quantization.of(scales, 0, 0))
+    net.op("EMBEDDING_LOOKUP", net.input((4,), 0, 6, np.int32), table, shape=(4, 5), dtype=np.float32)
+    graph = checked(net.model(), *net.samples())
+    assert [tensor.dtype for tensor in graph.tensors() if tensor.size == table.size] == [np.int8]

@@ -71,6 +71,14 @@ def test_a_long_or_denied_loop_stays_with_litert(monkeypatch):
     assert "at most 8 steps" in placements(imported(model))["while1"]
 
 
+def test_a_model_with_nothing_but_steps_calibrates(tmp_path):
+    net, model = recurrent()
+    model.main.outputs = model.main.nodes.pop().inputs[:1]
+    settings = settings_for(tmp_path, net)
+    (tmp_path / "model.tflite").write_bytes(write_model(model))
+    assert sqnr(reference(model, *net.samples())[0], edgesdk.compile(settings).load().run(*net.samples())[0]) > 60
+
+
 def test_calibration_leaves_the_steps_in_float(tmp_path):
     net, model = recurrent()
     settings = settings_for(tmp_path, net)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgesdk.graph import Tensor
-from edgesdk.graph.formula import IDENTITY
+from edgesdk.graph.formula import IDENTITY, Operand, apply
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.movement import Concat, Gather, Pad
 from edgesdk.graph.remaps import blank, from_view
@@ -86,12 +86,7 @@ def distinct_places(node: SourceNode) -> bool:
     return places is not None and len(np.unique(places, axis=0)) == len(places)
 
 
-@constraint("it works on unquantized tensors")
-def unscaled_updates(node: SourceNode) -> bool:
-    return not node.input(1).quantization
-
-
-@rule("SCATTER_ND", constraints=[distinct_places, known("the shape is", 2), unscaled_updates])
+@rule("SCATTER_ND", constraints=[distinct_places, known("the shape is", 2)])
 def scatter_nd(node: SourceNode, builder: Builder) -> None:
     """Each place picks its update, or a row of zeros that follows the updates."""
     indices, shape = node.input(0), builder.resize(node.output, integers(node, 2)).shape
@@ -100,7 +95,8 @@ def scatter_nd(node: SourceNode, builder: Builder) -> None:
     picks = np.full(math.prod(leading), len(places), np.int32)
     picks[places] = np.arange(len(places))
     rows = builder.reshaped(node.input(1), (len(places), *rest))
-    rows = builder.step(Pad(((0, 1), *[(0, 0)] * len(rest))), [rows], (len(places) + 1, *rest))
+    zero = rows.real(np.zeros(1, rows.dtype)).item()  # LiteRT clears the bytes, whatever the zero point.
+    rows = builder.step(Pad(((0, 1), *[(0, 0)] * len(rest)), value=zero), [rows], (len(places) + 1, *rest))
     _pick(builder, rows, builder.constant("picks", picks.reshape(leading)), Gather(0), leading)
 
 
@@ -112,6 +108,14 @@ def plain_or_constant_table(node: SourceNode) -> bool:
 @rule("EMBEDDING_LOOKUP", constraints=[plain_or_constant_table])
 def embedding_lookup(node: SourceNode, builder: Builder) -> None:
     indices, table = node.input(0), node.input(1)
+    scales = table.quantization if table.dtype == np.int8 and node.output.dtype == np.float32 else None
+    if scales and not scales.zero_point.any() and (scales.axis == 0 or not scales.per_channel):
+        # The table can be most of a model, so it stays in 8 bits, and only the rows that are picked are scaled.
+        factors = np.resize(scales.scale, (table.shape[0], *[1] * (len(table.shape) - 1)))
+        parts = builder.constant("table", table.values), builder.constant("scales", factors)
+        picked = [builder.step(Gather(0), [part, indices], indices.shape + part.shape[1:]) for part in parts]
+        builder.emit(Elementwise(apply("mul", apply("to_float", Operand(0)), Operand(1))), picked, picked[0].shape)
+        return
     if table.dtype != node.output.dtype:
         table = builder.constant("table", dequantized_weights(table))
     _pick(builder, table, indices, Gather(0), indices.shape)
