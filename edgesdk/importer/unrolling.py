@@ -33,7 +33,8 @@ def unroll(loop: SourceNode, builder: Builder, lower: Lower) -> list[Node]:
     # A step may get its own float copy of the weights.
     weight_bytes = 4 * sum(tensor.size for tensor in body.tensors() if tensor.is_constant)
     most = min(MOST_STEPS, _MOST_OPERATORS // len(inner), MAX_TENSOR_BYTES // max(weight_bytes, 1))
-    carried, nodes = loop.present_inputs, []
+    carried = loop.present_inputs
+    nodes: list[Node] = []
     for step in range(most + 1):
         test = _bound(condition, carried, f"{loop.name}/test{step}", builder)
         lower(test)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from edgesdk.emulator.host import open_graph
+from edgesdk.graph import Quantization
 from edgesdk.importer import import_model
 from support.frames import assert_frames_agree, assert_same_bytes_on, native_graph
 from support.kernel_cases import OTHER_CPUS
@@ -34,6 +35,15 @@ def test_agrees_with_litert_as_state_carries_on(kind, shape, cells, options):
     net, frames = lstm_net(kind, shape, cells, **options)
     # A projection adds up many values that may each be one step off.
     assert_frames_agree(net.model(), frames, steps=2 if "projection" in options else 1)
+
+
+@pytest.mark.parametrize("options", [{}, pytest.param({"projection": 11}, marks=slow)])
+def test_int8_whose_state_and_output_have_scales_of_their_own(options):
+    """TensorFlow's converter writes such a layer whenever only its last step is used."""
+    net, frames = lstm_net("int8", (1, 12, 10), 20, **options)
+    (node,) = net.nodes
+    node.inputs[18].quantization, node.output.quantization = Quantization.of(1 / 100, -26), Quantization.of(1 / 90, 11)
+    assert_frames_agree(net.model(), frames, steps=2 if options else 1)
 
 
 @slow

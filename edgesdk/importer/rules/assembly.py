@@ -91,7 +91,7 @@ def scatter_nd(node: SourceNode, builder: Builder) -> None:
     """Each place picks its update, or a row of zeros that follows the updates."""
     indices, shape = node.input(0), builder.resize(node.output, integers(node, 2)).shape
     leading, rest = shape[: indices.shape[-1]], shape[indices.shape[-1] :]
-    places = np.ravel_multi_index(tuple(indices.values.reshape(-1, len(leading)).T), leading)
+    places = np.ravel(np.ravel_multi_index(tuple(indices.values.reshape(-1, len(leading)).T), leading))
     picks = np.full(math.prod(leading), len(places), np.int32)
     picks[places] = np.arange(len(places))
     rows = builder.reshaped(node.input(1), (len(places), *rest))

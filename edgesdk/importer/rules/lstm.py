@@ -6,7 +6,7 @@ import numpy as np
 
 from edgesdk.graph import Quantization, Tensor
 from edgesdk.graph.formula import IDENTITY, apply
-from edgesdk.graph.ops.movement import Remap
+from edgesdk.graph.ops.movement import Remap, Reshape
 from edgesdk.graph.ops.recurrent import Lstm
 from edgesdk.graph.ops.windows import Conv
 from edgesdk.graph.tensor import Array
@@ -47,16 +47,11 @@ def _known_variant(node: SourceNode) -> bool:
     return types[::2] == ("float32", "float32") and types[1] in ("float32", "int8", "uint8")
 
 
-@constraint("in int8, the output and its state have one scale, and a clipped projection has no zero point")
-def _one_output_scale(node: SourceNode) -> bool:
-    output = node.outputs[0].quantization
-    if output is None or not _known_variant.holds(node):
-        return True
-    projects = node.optional(_PROJECTION) is not None
-    if projects and node.options["proj_clip"] > 0 and output.zero_point.any():
-        return False
-    others = [node.input(_OUTPUT_STATE)] if projects else [node.input(_OUTPUT_STATE), node.intermediates[_HIDDEN]]
-    return all(tensor.quantization == output for tensor in others)
+@constraint("in int8, a clipped projection has no zero point")
+def _plain_clipping(node: SourceNode) -> bool:
+    clips = _known_variant.holds(node) and node.optional(_PROJECTION) and node.options["proj_clip"] > 0
+    scales = node.input(_OUTPUT_STATE).quantization if clips else None
+    return scales is None or not scales.zero_point.any()
 
 
 @constraint("the activation is none, a ReLU or tanh")
@@ -67,7 +62,7 @@ def _known_activation(node: SourceNode) -> bool:
 @rule(
     "UNIDIRECTIONAL_SEQUENCE_LSTM",
     "LSTM",
-    constraints=[_constant_weights, _known_variant, _one_output_scale, _known_activation],
+    constraints=[_constant_weights, _known_variant, _plain_clipping, _known_activation],
 )
 def lstm(node: SourceNode, builder: Builder) -> None:
     source, time_major = node.input(0), bool(node.options.get("time_major"))
@@ -88,12 +83,16 @@ def lstm(node: SourceNode, builder: Builder) -> None:
         raise ValueError(f"its state or its output does not suit a batch of {batch}")
 
     sums = builder.tensor("gates", (*source.shape[:-1], len(gates) * cells), np.float32)
-    builder.add(Conv(), [source, *_input_layer(node, builder, gates)], [sums])
+    weights, bias = _input_layer(node, builder, gates)
+    builder.add(Conv(), [source, weights, bias], [sums])
 
     recurrent = _stacked(node, builder, "recurrent", [_RECURRENT_WEIGHTS[gate] for gate in gates], (cells, width))
+    written = _written(node, builder)
+    if not written.stored_like(node.input(_OUTPUT_STATE)):
+        _read_back_as(node.input(_OUTPUT_STATE), written, recurrent, bias)
     extras = _extras(node, builder, gates, cells, width)
     history = builder.tensor("cells", (*source.shape[:-1], cells), cell.dtype, cell.quantization)
-    results = [builder.resize(node.output, (*source.shape[:-1], width)), history]
+    results = [builder.resize(written, (*source.shape[:-1], width)), history]
     states = [
         state_of(builder, node.input(position), result, (batch, result.shape[-1]))
         for position, result in zip((_OUTPUT_STATE, _CELL_STATE), results, strict=True)
@@ -105,6 +104,26 @@ def lstm(node: SourceNode, builder: Builder) -> None:
         per_item, per_step = (size, batch * size) if time_major else (steps * size, size)
         last_step = Remap((batch, size), (per_item, 1), (steps - 1) * per_step)
         state.following = builder.step(last_step, [result], (batch, size))
+    if written.quantization:
+        states[0].initial[...] = _quantization(node.input(_OUTPUT_STATE)).zero_point
+    if written is not node.output:
+        builder.emit(Reshape(), [written], written.shape)
+
+
+def _written(node: SourceNode, builder: Builder) -> Tensor:
+    """The tensor that the steps fill. Converters may give the same bytes three scales: hidden, state and output."""
+    if node.output.quantization is None:
+        return node.output
+    like = node.input(_OUTPUT_STATE) if node.optional(_PROJECTION) else node.intermediates[_HIDDEN]
+    return node.output if like.stored_like(node.output) else builder.tensor("hidden", (), np.int8, _quantization(like))
+
+
+def _read_back_as(state: Tensor, written: Tensor, recurrent: Tensor, bias: Tensor) -> None:
+    """Changes the constants so that a step reads the last one's bytes in the state's scale, as LiteRT does."""
+    read, wrote = _quantization(state), _quantization(written)
+    offset = (wrote.zero_point - read.zero_point) * read.scale * recurrent.real(recurrent.values).sum(axis=1)
+    bias.data = bias.values + _quantization(bias).quantize(offset, bias.dtype)
+    recurrent.quantization = Quantization.of(_quantization(recurrent).scale * read.scale / wrote.scale, axis=0)
 
 
 def _recurrence(node: SourceNode, gates: range, time_major: bool, extras: tuple[str, ...]) -> Lstm:
