@@ -115,12 +115,12 @@ def check_needs(board: Board, hardware: Hardware, manifest: Mapping[str, Any]) -
             f"too little memory: the model needs {size(needed)}, and the board has "
             f"{size(hardware.free_memory_bytes)} available"
         )
+    _check_python(board, manifest)
     if board.emulated and not manifest["static_runner"] and not (ARM_LIBRARIES / "lib/ld-linux-aarch64.so.1").exists():
         raise BoardError(
             "a custom layer loads libraries, and the virtual board has no loader for Arm. "
             "Install Debian's libc6-arm64-cross, or use a real board or `target: host`"
         )
-    _check_python(board, manifest)
 
 
 def _check_python(board: Board, manifest: Mapping[str, Any]) -> None:

@@ -97,16 +97,23 @@ class Model:
         self._lock = threading.RLock()
         self._step_count = len(self.manifest["steps"])
         self._python = _PythonSteps(self.folder, self.manifest, self._spaces)
-        self._inputs = [(view, view.shape, view.dtype) for view in self._views("inputs")]
+        self._inputs = [(index, view, view.shape, view.dtype) for index, view in enumerate(self._views("inputs"))]
         self._outputs = self._views("outputs")
         self._pieces: list[tuple[int, Json, int, Array]] | None = None
 
     def run(self, *inputs: Array) -> list[Array]:
         """Runs one frame: one array for each input, and one back for each output."""
-        with self._lock:
+        # A `with` and a comprehension would add a tenth to the time of the smallest models.
+        self._lock.acquire()
+        try:
             self._fill(inputs)
             self._advance(0, self._step_count)
-            return [view.copy() for view in self._outputs]
+            outputs = []
+            for view in self._outputs:
+                outputs.append(view.copy())
+            return outputs
+        finally:
+            self._lock.release()
 
     def invoke(self) -> None:
         """Runs on whatever the arena holds, without `run`'s copies. Only for timing: a run uses up its inputs."""
@@ -170,7 +177,7 @@ class Model:
 
         with self._lock:
             self._fill(inputs)
-            for tensor, (view, _, _) in zip(self.tensors("inputs"), self._inputs):
+            for tensor, (_, view, _, _) in zip(self.tensors("inputs"), self._inputs):
                 if only is None or tensor["name"] in only:
                     visit(tensor["name"], view)
             self._follow(show, only)
@@ -194,7 +201,7 @@ class Model:
         if len(inputs) != len(self._inputs):
             expected = ", ".join(f"{t['name']}: {t['dtype']}{t['shape']}" for t in self.tensors("inputs"))
             raise ValueError(f"expected one array for each input ({expected}), but got {len(inputs)}")
-        for index, (view, shape, dtype) in enumerate(self._inputs):
+        for index, view, shape, dtype in self._inputs:
             array = inputs[index]
             if type(array) is not np.ndarray or array.shape != shape or array.dtype != dtype:
                 array = _fitting(array, self.tensors("inputs")[index])

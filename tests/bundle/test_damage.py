@@ -1,6 +1,7 @@
 """Damaged and foreign bundles get one line, and a compile that fails leaves the last bundle whole."""
 
 import errno
+import functools
 import os
 import signal
 import subprocess
@@ -110,7 +111,10 @@ def test_a_compiler_that_dies_of_a_full_disk_is_explained(tmp_path, monkeypatch)
 def start_compile(folder, cache):
     command = [sys.executable, "-m", "edgesdk", "compile"]
     environment = os.environ | {"EDGESDK_CACHE": str(cache)}
-    return subprocess.Popen(command, cwd=folder, env=environment, stderr=subprocess.PIPE, text=True, process_group=0)
+    # A suite that a shell started in the background ignores Ctrl-C, and its children would inherit that.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    options = {"stderr": subprocess.PIPE, "text": True, "process_group": 0, "preexec_fn": heed}
+    return subprocess.Popen(command, cwd=folder, env=environment, **options)
 
 
 @pytest.mark.slow
