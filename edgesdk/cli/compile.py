@@ -7,6 +7,7 @@ import typer
 
 import edgesdk
 from edgesdk.cli.common import ConfigOption, JsonOption, finish
+from edgesdk.config import file_name
 from edgesdk.errors import InputError
 from edgesdk.text import size
 
@@ -18,7 +19,7 @@ def register(app: typer.Typer) -> None:
 def compile_command(
     file: Annotated[Path | None, typer.Argument(metavar="[CONFIG]", help="The default is ./edgesdk.yaml.")] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", "--bundle", metavar="BUNDLE", help="The bundle to write.")
+        str | None, typer.Option("--output", "-o", "--bundle", metavar="BUNDLE", help="The bundle to write.")
     ] = None,
     config: ConfigOption = None,
     as_json: JsonOption = False,
@@ -26,5 +27,5 @@ def compile_command(
     """Compile a model into a bundle."""
     if file and config and file != config:
         raise InputError(f"two configs were given: {file} and {config}")
-    bundle = edgesdk.compile(file or config, output)
+    bundle = edgesdk.compile(file or config, None if output is None else file_name(output))
     finish(bundle.summary, as_json, lambda _: f"wrote {bundle.path} ({size(bundle.path.stat().st_size)})")

@@ -72,6 +72,10 @@ def _index(node: yaml.Node, key: Key, lines: dict[Key, int], path: Path) -> None
     children: list[tuple[str | int, yaml.Node, yaml.Node]]
     if isinstance(node, yaml.SequenceNode):
         children = [(number, item, item) for number, item in enumerate(node.value)]
+        # No key takes a list of booleans, but a keyword spotter's labels are yes, no, on and off.
+        for item in node.value:
+            if item.tag == "tag:yaml.org,2002:bool":
+                item.tag = "tag:yaml.org,2002:str"
     elif isinstance(node, yaml.MappingNode):
         children = [(name.value if isinstance(name, yaml.ScalarNode) else "?", name, item) for name, item in node.value]
     else:

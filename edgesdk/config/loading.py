@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from edgesdk.bundle.naming import SUFFIX
 from edgesdk.config import DEFAULT_FILE, ConfigLike
 from edgesdk.config.document import Document, Key, read_document
 from edgesdk.config.keys import ANY_NAME, all_keys
@@ -50,6 +51,8 @@ def _read(given: Any) -> Document:
         path /= DEFAULT_FILE
     if path.suffix.lower() == ".tflite":
         raise InputError(f"{path} is a model, not a config. `edgesdk init {path}` writes a config for it")
+    if path.suffix.lower() == SUFFIX:
+        raise InputError(f"{path} is a bundle, not a config. Commands that use a bundle take it as --bundle FILE")
     if given is None and not path.exists():
         raise InputError(f"there is no {DEFAULT_FILE} here. Write one with `edgesdk init MODEL`, or name one")
     return read_document(path)

@@ -1,20 +1,24 @@
 """The `postprocess` key: how a model's outputs become classes, masks or boxes."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from edgesdk.config.section import ProjectPath, Section
 from edgesdk.graph.ops.selection import MAX_DETECTIONS
 
 _DETECTION_KEYS = ("format", "boxes", "score_threshold", "iou_threshold", "compile", "anchors", "box_scales")
+# A digit classifier's labels are written without quotes.
+_Label = Annotated[
+    str, BeforeValidator(lambda name: str(name) if type(name) is int else name, json_schema_input_type=str | int)
+]
 
 
 class Postprocess(Section):
     """What `emulate` and `run` print and draw, and the box decoding that a bundle may hold."""
 
     task: Literal["classification", "segmentation", "detection"] = Field(description="What the outputs mean.")
-    labels: ProjectPath | tuple[str, ...] | None = Field(
+    labels: ProjectPath | tuple[_Label, ...] | None = Field(
         None, description="A file with one class name a line, or the names. By default those in the model's metadata."
     )
     label_offset: int = Field(0, description="Added to a class's number to find its name among the labels.")

@@ -7,6 +7,7 @@ from pydantic import Field, PrivateAttr, field_validator, model_validator
 
 from edgesdk.bundle.naming import NAME_PATTERN, SUFFIX, plain_name
 from edgesdk.codegen.targets import DEFAULT_TARGET, TARGET_NAMES, find_target
+from edgesdk.config import file_name
 from edgesdk.config.boards import BoardKeys
 from edgesdk.config.document import Document
 from edgesdk.config.importing import ImportKeys
@@ -38,6 +39,18 @@ class ProjectKeys(Section):
     @classmethod
     def _known_target(cls, name: str) -> str:
         return find_target(name).name
+
+    @field_validator("output", mode="before")
+    @classmethod
+    def _output_is_a_file(cls, path: Any) -> Any:
+        return file_name(path) if isinstance(path, str) else path
+
+    @field_validator("name", mode="before")
+    @classmethod
+    def _plain_name(cls, name: Any) -> Any:
+        if isinstance(name, str) and name != plain_name(name):
+            raise ValueError(f"use up to 64 letters, digits, dots, dashes and underscores, as in {plain_name(name)}")
+        return name
 
 
 class Config(

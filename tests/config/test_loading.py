@@ -85,6 +85,8 @@ def test_a_section_that_is_commented_out_is_empty(tmp_path):
         ("preprocess:\n  resize: [224, 0]\n", ":2: preprocess.resize[1]: expected greater than 0, not 0"),
         ("calibration: photos\n", ":1: calibration: expected keys and values, indented under it, not 'photos'"),
         ("model: 5\n", ":1: model: expected the name of a file or folder, not 5"),
+        ("output: build/\n", ":1: output: build/ is a folder"),
+        ("name: my model\n", ":1: name: use up to 64 letters, digits, dots, dashes and underscores, as in my_model"),
         ("memory:\n\tlimit: 1\n", ":2: YAML does not allow tabs here"),
         ('model: "C:\\Users\\m.tflite"\n', "in 'single quotes'"),
         ("calibration:\n  data: *.jpg\n", "in 'single quotes'"),
@@ -135,6 +137,17 @@ def test_boards_can_share_settings_through_a_merge(tmp_path):
 def test_a_model_given_as_the_config_points_to_init():
     with pytest.raises(InputError, match="edgesdk init"):
         load_config("net.tflite")
+
+
+def test_a_bundle_given_as_the_config_points_to_its_option():
+    with pytest.raises(InputError, match="--bundle FILE"):
+        load_config("net.edge")
+
+
+def test_labels_need_no_quotes(tmp_path):
+    config = load(tmp_path, "sequence: yes\npostprocess: {task: classification, labels: [yes, No, on, off, 7]}\n")
+    assert config.postprocess.labels == ("yes", "No", "on", "off", "7")
+    assert config.sequence is True
 
 
 def test_every_key_is_described():
