@@ -43,4 +43,5 @@ def _describe(result: dict[str, Any]) -> str:
     if result["ignored"]:
         rows = [(entry["option"], entry["reason"]) for entry in result["ignored"]]
         lines += ["", table(("not carried over", "why"), rows), ""]
-    return "\n".join([*lines, *(f"to do: {step}" for step in result["todo"]), "next: edgesdk compile"])
+    lines += (f"to do: {step}" for step in result["todo"])
+    return "\n".join([*lines, *(f"next: {command}" for command in result["next"])])

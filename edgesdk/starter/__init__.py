@@ -1,8 +1,10 @@
 """`edgesdk init`: a first config, from a model or from a config of TI's TIDL tools."""
 
+import shlex
 from pathlib import Path
 from typing import Any
 
+from edgesdk.calibration.files import find_files
 from edgesdk.codegen.targets import DEFAULT_TARGET, find_target
 from edgesdk.config import DEFAULT_FILE
 from edgesdk.errors import InputError
@@ -31,7 +33,21 @@ def init(
     for path in draft.files:
         if path.exists() or path.is_symlink():
             raise InputError(f"{path} already exists. Move it away, or name another config with --config FILE")
+    if data is not None:
+        try:
+            find_files([data])
+        except InputError as error:
+            draft.todo.append(f"check calibration.data: {error}")
     for path, content in draft.files.items():
         with replacing(path) as file:
             file.write(content.encode())
-    return {"files": list(map(str, draft.files)), "ignored": draft.ignored, "todo": draft.todo}
+    return {
+        "files": list(map(str, draft.files)),
+        "ignored": draft.ignored,
+        "todo": draft.todo,
+        "next": [_compile_command(path) for path in draft.files if path.name.endswith(Path(config).name)],
+    }
+
+
+def _compile_command(config: Path) -> str:
+    return shlex.join(["edgesdk", "compile", *([] if config == Path(DEFAULT_FILE) else [str(config)])])

@@ -114,3 +114,17 @@ def test_a_bad_tidl_config_writes_nothing(tmp_path, old, new, message):
     (tmp_path / "ti.yaml").write_text(TIDL.replace(old, new))
     assert message in edgesdk_command("init", "--from-tidl", "ti.yaml", cwd=tmp_path, expect=2).stderr
     assert not (tmp_path / "edgesdk.yaml").exists()
+
+
+@pytest.mark.parametrize(
+    ("config", "command"), [("edgesdk.yaml", "edgesdk compile"), ("my sub/a.yml", "edgesdk compile 'my sub/a.yml'")]
+)
+def test_the_next_command_finds_the_config(tmp_path, config, command):
+    small_net().save(tmp_path / "model.tflite")
+    assert edgesdk_command("init", "model.tflite", "-c", config, cwd=tmp_path).stdout.endswith(f"next: {command}\n")
+
+
+def test_calibration_data_that_is_not_there_is_a_thing_to_do(tmp_path):
+    small_net("float32").save(tmp_path / "model.tflite")
+    outcome = edgesdk_command("init", "model.tflite", "--calibration", "fotos", cwd=tmp_path)
+    assert "to do: check calibration.data: fotos does not exist" in outcome.stdout
