@@ -4,6 +4,7 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Annotated
 
 import typer
@@ -15,6 +16,7 @@ from edgesdk.cli.logs import with_log_options
 from edgesdk.errors import InputError
 
 _INTERRUPTED = 130
+_SHARED_FLAGS = ("--json", "-q", "--quiet", "-v", "--verbose")
 # `--help` lists the commands in the order in which a project meets them.
 _ORDER = ("demo", "init", "inspect", "compile", "emulate", "evaluate", "deploy", "run", "compare", "profile", "report")
 
@@ -45,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if "--json" in arguments:
             reserve_stdout()
     try:
-        build_app()(arguments, prog_name="edgesdk")
+        build_app()(_command_first(arguments), prog_name="edgesdk")
     except SystemExit as stop:
         # The parser has printed its usage error, and leaves it as the cause of the exit.
         if stop.code and hasattr(stop.__context__, "format_message"):
@@ -63,6 +65,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print_as_json(known, arguments)
         return known.exit_status
     return 0
+
+
+def _command_first(arguments: Sequence[str]) -> list[str]:
+    """Lets `edgesdk -q compile` mean `edgesdk compile -q`."""
+    flags = list(takewhile(_SHARED_FLAGS.__contains__, arguments))
+    rest = arguments[len(flags) :]
+    end = rest.index("--") if "--" in rest else len(rest)
+    return [*rest[:end], *flags, *rest[end:]]
 
 
 def _print_version(asked: bool) -> None:

@@ -73,6 +73,7 @@ def test_emulate_writes_a_trace(project):
         ("compile", "-o", "edgesdk.yaml"),
         ("compile", "-o", "inputs.npy"),
         ("compile", "-o", "link.edge"),
+        ("compile", "-o", "new/"),
         ("compile", "--log-file", "edgesdk.yaml"),
         ("emulate", "inputs.npz", "-o", "inputs.npz"),
         ("emulate", "inputs.npy", "-o", "data/calibration.npz"),
@@ -175,6 +176,12 @@ def test_every_command_has_the_shared_options():
 
     for command in leaves(typer.main.get_command(build_app())):
         assert {"--json", "--verbose", "--quiet", "--log-file"} <= {name for p in command.params for name in p.opts}
+
+
+def test_shared_flags_may_come_before_the_command(project):
+    outcome = edgesdk_command("-q", "--json", "compile", "--", "edgesdk.yaml", cwd=project)
+    assert (outcome.json["name"], outcome.stderr) == ("model", "")
+    assert edgesdk_command("--json", "layer", "list", cwd=project).json["layers"] == []
 
 
 def test_a_usage_error_is_json_too(tmp_path):
