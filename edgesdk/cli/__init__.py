@@ -1,6 +1,7 @@
 """The `edgesdk` command. Every module of this package that defines `register(app)` adds commands to it."""
 
 import importlib
+import io
 import pkgutil
 import sys
 from collections.abc import Sequence
@@ -44,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one command and returns its exit status. Without `arguments` it takes over the process."""
     if arguments is None:
         arguments = sys.argv[1:]
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the terminal's encoding.
         if "--json" in arguments:
             reserve_stdout()
     try:

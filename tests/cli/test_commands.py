@@ -1,6 +1,7 @@
 """compile, emulate, inspect, profile and export as a user runs them, and what all commands share."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -182,6 +183,14 @@ def test_shared_flags_may_come_before_the_command(project):
     outcome = edgesdk_command("-q", "--json", "compile", "--", "edgesdk.yaml", cwd=project)
     assert (outcome.json["name"], outcome.stderr) == ("model", "")
     assert edgesdk_command("--json", "layer", "list", cwd=project).json["layers"] == []
+
+
+def test_a_terminal_that_lacks_a_character_gets_an_escape(tmp_path):
+    small_net().save(tmp_path / "model.tflite")
+    command = [sys.executable, "-m", "edgesdk", "init", "model.tflite", "--config", "猫.yaml"]
+    environment = os.environ | {"PYTHONIOENCODING": "latin-1"}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=True)
+    assert rb"wrote \u732b.yaml" in done.stdout
 
 
 def test_a_usage_error_is_json_too(tmp_path):
