@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from edgesdk.division import ceil_div
 from edgesdk.emulator.plan import aligned
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.ops.windows import Conv
@@ -104,5 +105,5 @@ def _cut(begin: int, wanted: int, total: int, rows: int, multiple: int, divide: 
     """Where a stripe from `begin` ends, on the way to `wanted`."""
     shortest = min(rows, _SHORTEST)
     pieces = max(1, (wanted - begin + rows // 2) // rows) if divide else 1
-    end = begin + max(shortest, -(-(wanted - begin) // (pieces * multiple)) * multiple)
+    end = begin + max(shortest, ceil_div(wanted - begin, pieces * multiple) * multiple)
     return end if total - end >= shortest else total

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from edgesdk.division import round_up
 from edgesdk.graph import Node, Tensor
 
 ALIGNMENT = 64
@@ -11,7 +12,7 @@ STATE_SPACE = "state"
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.ops.movement import Concat, Remap, Reshape
+from edgesdk.graph.tensor import dense_strides
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def view_offsets(node: Node) -> list[int] | None:
         case Reshape():
             return [0]
         case Remap(shape=shape, strides=strides, offset=offset):
-            dense = all(size == 1 or strides[axis] == math.prod(shape[axis + 1 :]) for axis, size in enumerate(shape))
+            dense = all(shape[axis] == 1 or strides[axis] == step for axis, step in enumerate(dense_strides(shape)))
             return [-offset * node.output.dtype.itemsize] if dense else None
         case Concat(axis=axis) if math.prod(node.output.shape[:axis]) == 1:
             if all(tensor.stored_like(node.output) for tensor in node.inputs):

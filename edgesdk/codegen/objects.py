@@ -20,6 +20,7 @@ import numpy as np
 
 from edgesdk.codegen.cache import cache_folder, cached, digest, lookup
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import round_up
 from edgesdk.errors import InputError
 from edgesdk.graph.tensor import Shape
 from edgesdk.kernels.ports import Input, Output
@@ -27,6 +28,7 @@ from edgesdk.progress import track
 from edgesdk.workers import interrupts_held
 
 SCRATCH_ALIGNMENT = 64
+HALIDE_SYSTEMS = {"aarch64": "arm-64-linux", "x86_64": "x86-64-linux"}
 _IMPORTS = re.compile(r"^\s*from (edgesdk\.(?:kernels|layers)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
@@ -99,10 +101,9 @@ def compile_kernels(kernels: Iterable[Kernel]) -> dict[str, KernelObject]:
 
 
 def halide_target(cpu: Cpu, *, checked: bool = False, relaxed: bool = False) -> hl.Target:
-    arch = {"aarch64": "arm", "x86_64": "x86"}[cpu.arch]
     features = [cpu.halide_features, "no_runtime-no_bounds_query-user_context"]
     features += ["" if checked else "no_asserts", "" if relaxed else "strict_float"]
-    return hl.Target("-".join([f"{arch}-64-linux", *filter(None, features)]))
+    return hl.Target("-".join([HALIDE_SYSTEMS[cpu.arch], *filter(None, features)]))
 
 
 def build_pipeline(kernel: Kernel) -> tuple[hl.Pipeline, list[hl.ImageParam]]:
@@ -131,7 +132,7 @@ def scratch_in(llvm_assembly: str, name: str) -> int:
     sizes = [optional.get(size, size) for size in sizes]
     if not all(size.isdecimal() for size in sizes):
         raise InputError(f"{name} has an intermediate buffer whose size is not a constant, so it cannot be planned")
-    return sum(-(-int(size) // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT for size in sizes)
+    return sum(round_up(int(size), SCRATCH_ALIGNMENT) for size in sizes)
 
 
 def _pin(buffer: Any, shape: Shape, strides: Shape, open_axes: frozenset[int] = frozenset()) -> Any:

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import math
 import pkgutil
 import platform
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ from edgesdk.codegen.weights import Weights
 from edgesdk.emulator.plan import Address, Compute, Move, Plan
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.ops.custom import Custom
-from edgesdk.graph.tensor import Array, Shape
+from edgesdk.graph.tensor import Array, dense_strides
 from edgesdk.kernels.launch import LOWERINGS, AnyLaunch, Context, ForeignLaunch, Launch, PythonLaunch, Rows, Split, View
 
 
@@ -112,10 +111,6 @@ def lower(graph: Graph, plan: Plan, cpu: Cpu, *, checked: bool = False, on_board
         else:
             lowered.steps += _steps_of(planned, lowered.calls[planned.node])
     return lowered
-
-
-def dense_strides(shape: Shape) -> Shape:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _steps_of(compute: Compute, calls: list[Call]) -> list[Step]:

@@ -11,6 +11,11 @@ Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 
+def dense_strides(shape: Shape) -> Shape:
+    """In elements, for C order."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 @dataclass(frozen=True, eq=False)
 class Quantization:
     """real = (stored - zero_point) * scale, with one pair for the tensor or one for each index of `axis`.

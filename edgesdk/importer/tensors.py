@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as tflite
 
 from edgesdk.errors import InputError
 from edgesdk.graph import Quantization, Tensor
-from edgesdk.graph.tensor import Array, Shape
+from edgesdk.graph.tensor import Array, Shape, dense_strides
 from edgesdk.importer.limits import check_shape
 from edgesdk.importer.schema import DTYPES, STRING, TYPE_NAMES
 
@@ -93,7 +93,7 @@ def _densify(values: Array, shape: Shape, sparsity: Any) -> Array:
     """Walks the levels of the sparse tree, each dense or compressed, keeping every entry's flat position."""
     order, blocked, rank = integers(sparsity.traversalOrder), integers(sparsity.blockMap), len(shape)
     levels = dict(zip(order, sparsity.dimMetadata, strict=True))
-    strides = [math.prod(shape[axis + 1 :]) for axis in range(rank)]
+    strides = list(dense_strides(shape))
     strides += [strides[axis] for axis in blocked]
     for number, axis in enumerate(blocked):
         strides[axis] *= levels[rank + number].denseSize

@@ -1,5 +1,6 @@
 """TFLite's window options as the graph's Window."""
 
+from edgesdk.division import ceil_div
 from edgesdk.graph.ops.windows import Window
 from edgesdk.importer.source import SourceNode
 
@@ -24,7 +25,7 @@ def slide(node: SourceNode, size: Pair, extents: Pair | None = None) -> tuple[Wi
 
     def along(axis: int) -> Pair:
         extent, stride, span = extents[axis], window.stride[axis], window.span(axis)
-        count = -(-(extent if same else extent - span + 1) // stride)
+        count = ceil_div(extent if same else extent - span + 1, stride)
         if count < 1:
             raise ValueError(f"its window of {span} does not fit an image of {extent}")
         return max((count - 1) * stride + span - extent, 0) // 2, count

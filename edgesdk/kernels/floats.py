@@ -9,12 +9,11 @@ from collections.abc import Sequence
 import halide as hl
 import numpy as np
 
-from edgesdk.kernels.rounding import f32
+from edgesdk.kernels.rounding import ROUNDER, f32
 
 LOG2_E = math.log2(math.e)
-# Floats from here on are whole numbers, and adding one and a half times this rounds a smaller one.
+# Floats from here on are whole numbers.
 _WHOLE = 2.0**23
-ROUNDER = 1.5 * _WHOLE
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
 _SIGN = -(2**31)

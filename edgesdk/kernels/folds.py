@@ -13,7 +13,6 @@ import halide as hl
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Shape
-from edgesdk.kernels.conv.loops import loops
 from edgesdk.kernels.floats import at_least, at_most
 from edgesdk.kernels.launch import Context, Launch, View
 from edgesdk.kernels.loops import (
@@ -28,6 +27,7 @@ from edgesdk.kernels.loops import (
     vector_width,
     vectorize,
 )
+from edgesdk.kernels.nests import loops
 from edgesdk.kernels.ports import Index, Output
 from edgesdk.kernels.rounding import f32
 from edgesdk.kernels.storage import extreme_value

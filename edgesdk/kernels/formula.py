@@ -12,7 +12,7 @@ from edgesdk.graph import Quantization
 from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand, Snap, walk
 from edgesdk.kernels import floats, integers
 from edgesdk.kernels.ports import Index, Input
-from edgesdk.kernels.rounding import f32, limit
+from edgesdk.kernels.rounding import ROUNDER, f32, limit
 
 Function = Callable[..., hl.Expr]
 
@@ -189,4 +189,4 @@ def _snap(x: hl.Expr, snap: Snap) -> hl.Expr:
     stored, scale = np.iinfo(snap.dtype), np.float32(snap.scale)
     steps = x * f32(float(np.float32(1) / scale))
     steps = limit(steps, f32(stored.min - snap.zero_point), f32(stored.max - snap.zero_point))
-    return (steps + f32(floats.ROUNDER) - f32(floats.ROUNDER)) * f32(snap.scale)
+    return (steps + f32(ROUNDER) - f32(ROUNDER)) * f32(snap.scale)

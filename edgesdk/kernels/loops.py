@@ -6,6 +6,7 @@ from typing import Any
 
 import halide as hl
 
+from edgesdk.division import ceil_div
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
@@ -103,7 +104,7 @@ def vector_width(extent: int, lanes: int, vectors: int = 4) -> int:
     if extent < NARROW:
         return extent
     widths = [1 << shift for shift in range(2, min(extent, lanes * vectors).bit_length())]
-    return min(widths, key=lambda width: -(-extent // width) * (2 * max(width, lanes) + lanes))
+    return min(widths, key=lambda width: ceil_div(extent, width) * (2 * max(width, lanes) + lanes))
 
 
 def vectorize(func: hl.Func, index: Sequence[hl.Var], extents: Sequence[int], lanes: int, vectors: int = 4) -> hl.Var:

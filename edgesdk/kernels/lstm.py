@@ -5,6 +5,7 @@ import math
 import halide as hl
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.formula import IDENTITY, Snap
 from edgesdk.graph.ops.recurrent import GATES, Lstm
@@ -110,7 +111,7 @@ def _standardized(values: hl.Func, index: hl.Var, item: hl.Var, count: int) -> h
     def mean_of(term: Vectors) -> hl.Expr:
         width, lane = min(_PARTIAL_SUMS, power_below(count)), hl.Var("lane")
         partial, total = hl.Func("partial"), hl.Func("total")
-        block, lanes = hl.RDom([(0, -(-count // width))]).x, hl.RDom([(0, width)]).x
+        block, lanes = hl.RDom([(0, ceil_div(count, width))]).x, hl.RDom([(0, width)]).x
         position = hl.min(block * width, count - width) + lane
         partial[lane, item] = f32(0)
         partial[lane, item] += hl.select(position >= block * width, term(position, item), f32(0))

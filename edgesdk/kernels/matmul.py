@@ -8,16 +8,17 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div, round_up
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.ops.maths import MatMul
 from edgesdk.graph.tensor import Shape
-from edgesdk.kernels.conv.loops import ceil_div, last_update, loops, open_output, round_up, store_loop
 from edgesdk.kernels.conv.matrix import tile_sums
 from edgesdk.kernels.conv.products import FLOAT, Multiply, best_multiply
 from edgesdk.kernels.conv.tiles import Tile, choose_tile
 from edgesdk.kernels.elementwise import operand_of
 from edgesdk.kernels.launch import Context, Launch, Split, View, lowers
 from edgesdk.kernels.loops import merge_axes, per_channel, strides_in, variables
+from edgesdk.kernels.nests import last_update, loops, open_output, store_loop
 from edgesdk.kernels.ports import Index, Input, Output
 from edgesdk.kernels.storage import fits, largest, store
 

@@ -7,6 +7,7 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Array
 from edgesdk.kernels.conv.products import FLOAT, Multiply, schedule_step, wide_multiply
@@ -34,9 +35,9 @@ def pack(weights: Tensor, batch: int, cpu: Cpu) -> tuple[Matrix, Array, Array]:
     """The matrix, its weights as [tile, step, row, column within the step], and each row's scale."""
     rows, columns = weights.shape
     group, together = _multiply(weights.dtype.kind == "f", cpu).group, min(power_below(batch), cpu.registers // 8)
-    vectors = -(-rows // cpu.lanes)
-    tiles = -(-vectors // (cpu.registers // 2 // together))
-    height = -(-vectors // tiles) * cpu.lanes
+    vectors = ceil_div(rows, cpu.lanes)
+    tiles = ceil_div(vectors, cpu.registers // 2 // together)
+    height = ceil_div(vectors, tiles) * cpu.lanes
     padded = np.pad(weights.values, ((0, tiles * height - rows), (0, -columns % group)))
     packed = padded.reshape(tiles, height, -1, group).transpose(0, 2, 1, 3).copy()
     scales = np.broadcast_to(weights.quantization.scale if weights.quantization else np.float32(1), rows)

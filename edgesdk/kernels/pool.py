@@ -13,10 +13,10 @@ from edgesdk.graph import Node
 from edgesdk.graph.ops.maths import Reduce
 from edgesdk.graph.ops.windows import Pool, Window
 from edgesdk.graph.tensor import Shape
-from edgesdk.kernels.conv.loops import loops
 from edgesdk.kernels.floats import at_least, at_most
 from edgesdk.kernels.launch import Context, Launch, View, lowers
 from edgesdk.kernels.loops import NARROW, shared_launch, variables, vectorize
+from edgesdk.kernels.nests import loops
 from edgesdk.kernels.ports import Input, Output
 from edgesdk.kernels.reduce import lower_reduce
 from edgesdk.kernels.rounding import f32

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import halide as hl
 
+from edgesdk.division import ceil_div
 from edgesdk.kernels.floats import bits_of
 from edgesdk.kernels.loops import power_below, vectorize
 from edgesdk.kernels.ports import Index
@@ -42,7 +43,7 @@ class Ranker:
     def best(self, key: Key, count: int, wanted: hl.Expr | None = None) -> tuple[hl.Expr, hl.Expr]:
         """The largest key and its first position. Nothing is searched where `wanted` is false."""
         kind, width, lane = key(0).type(), min(2 * self.lanes, power_below(count)), hl.Var("lane")
-        blocks, lanes = hl.RDom([(0, -(-count // width))]), hl.RDom([(0, width)])
+        blocks, lanes = hl.RDom([(0, ceil_div(count, width))]), hl.RDom([(0, width)])
         if wanted is not None:
             blocks.where(wanted)
         position = hl.min(blocks.x * width, count - width) + lane
@@ -89,7 +90,7 @@ class Ranker:
             places.update(update).reorder(lane, other.x).vectorize(lane)
 
         # The last block overlaps the one before, which only writes some entries twice.
-        order, index, each = hl.Func("order"), hl.Var("index"), hl.RDom([(0, width), (0, -(-count // width))])
+        order, index, each = hl.Func("order"), hl.Var("index"), hl.RDom([(0, width), (0, ceil_div(count, width))])
         order[self._at(index)] = hl.undef(hl.Int(32))
         place = hl.clamp(places[[each.x, *self._at(each.y)]], 0, count - 1)
         order[self._at(place)] = hl.min(each.y * width, count - width) + each.x

@@ -6,8 +6,8 @@ import halide as hl
 import numpy as np
 
 # Adding this to a float below 2**22 leaves that float, rounded half to even, in the low bits of the sum.
-_ROUNDER = np.float32(1.5 * 2**23)
-_ROUNDER_BITS = int(_ROUNDER.view(np.int32))
+ROUNDER = 1.5 * 2**23
+_ROUNDER_BITS = int(np.float32(ROUNDER).view(np.int32))
 ROUNDING_LIMIT = 2.0**22
 
 
@@ -32,7 +32,7 @@ def limit(value: hl.Expr, low: hl.Expr, high: hl.Expr) -> hl.Expr:
 
 def round_small(steps: hl.Expr, zero_point: hl.Expr | int = 0) -> hl.Expr:
     """round(steps) + zero_point as int32, for |steps| < ROUNDING_LIMIT."""
-    return _steps_in(steps + f32(float(_ROUNDER)), zero_point)
+    return _steps_in(steps + f32(ROUNDER), zero_point)
 
 
 def _steps_in(shifted: hl.Expr, zero_point: hl.Expr | int) -> hl.Expr:
@@ -51,7 +51,7 @@ def saturate(value: hl.Expr, dtype: np.dtype[Any]) -> hl.Expr:
 def quantize(steps: hl.Expr, zero_point: hl.Expr | int, dtype: np.dtype[Any]) -> hl.Expr:
     """The stored value for any float number of steps."""
     # Positive floats order as their bits, so only NaN and the very low need a limit before saturating.
-    shifted = steps + f32(float(_ROUNDER))
+    shifted = steps + f32(ROUNDER)
     return saturate(_steps_in(hl.select(shifted > f32(1), shifted, f32(1)), zero_point), dtype)
 
 

@@ -8,6 +8,7 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
 from edgesdk.graph import Node
 from edgesdk.graph.ops.spectral import ComplexPart, Fourier
 from edgesdk.kernels.floats import bits_of, from_bits
@@ -33,7 +34,7 @@ def lower_fourier(node: Node, op: Fourier, context: Context) -> list[Launch]:
     angles = np.concatenate([[0], *(np.arange(half) / half for half in halves)])
     # Rounding first makes zeros exact, and hides the last bit of this PC's libm.
     twiddles = np.round([np.cos(np.pi * angles), -np.sin(np.pi * angles)], 12).astype(np.float32)
-    split = Split(0, -(-_THREAD_WORK // math.prod(op.size)))
+    split = Split(0, ceil_div(_THREAD_WORK, math.prod(op.size)))
     return [Launch(fourier, [source, twiddles], [result], {"size": op.size}, split=split, relaxed=not context.exact)]
 
 

@@ -5,6 +5,7 @@ import math
 import halide as hl
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
 from edgesdk.graph import Node
 from edgesdk.graph.ops.selection import TopK
 from edgesdk.kernels.launch import Context, Launch, Split, View, lowers
@@ -22,7 +23,7 @@ def lower_top_k(node: Node, op: TopK, context: Context) -> list[Launch]:
     length = node.inputs[0].shape[-1]
     rows = node.inputs[0].size // length
     source, *results = (View(tensor, (rows, tensor.shape[-1]), raw=True) for tensor in (*node.inputs, *node.outputs))
-    return [Launch(top_k, [source], results, split=Split(0, -(-_THREAD_WORK // length)))]
+    return [Launch(top_k, [source], results, split=Split(0, ceil_div(_THREAD_WORK, length)))]
 
 
 def top_k(cpu: Cpu, source: Input, values: Output, indices: Output) -> None:

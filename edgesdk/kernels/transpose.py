@@ -4,8 +4,8 @@ import halide as hl
 
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph.tensor import Shape
-from edgesdk.kernels.conv.loops import REGISTERS, last_update, loops, open_output
 from edgesdk.kernels.loops import power_below, variables
+from edgesdk.kernels.nests import REGISTERS, last_update, loops, open_output
 from edgesdk.kernels.ports import Index, Input, Output
 
 # CPUs interleave and separate up to this many vectors well.

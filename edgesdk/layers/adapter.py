@@ -12,13 +12,13 @@ from edgesdk.codegen.cache import cached, digest
 from edgesdk.codegen.cpus import host_cpu
 from edgesdk.codegen.linking import library_flags
 from edgesdk.codegen.objects import compile_kernels
-from edgesdk.codegen.steps import dense_strides, kernel_of
+from edgesdk.codegen.steps import kernel_of
 from edgesdk.codegen.tables import C_TEMPLATES
 from edgesdk.codegen.toolchain import compile_c, run_linker, triple
 from edgesdk.emulator.plan import aligned
 from edgesdk.errors import InputError
 from edgesdk.graph import Tensor
-from edgesdk.graph.tensor import Array
+from edgesdk.graph.tensor import Array, dense_strides
 from edgesdk.kernels.launch import Context, ForeignLaunch, Launch, View
 from edgesdk.layers.binding import FLOAT32, Binding
 from edgesdk.layers.pipelines import convert

@@ -10,7 +10,7 @@ from pathlib import Path
 import halide as hl
 
 from edgesdk.codegen.cache import cached, digest
-from edgesdk.codegen.objects import compile_kernels
+from edgesdk.codegen.objects import HALIDE_SYSTEMS, compile_kernels
 from edgesdk.codegen.steps import kernel_of
 from edgesdk.codegen.tables import c_string
 from edgesdk.codegen.toolchain import link_library, triple
@@ -24,7 +24,6 @@ from edgesdk.layers.sources import beside
 
 # Compute capability 5.0 reaches back to the first Jetson Nano.
 _HALIDE_FEATURES = {"opencl": "opencl", "cuda": "cuda-cuda_capability_50"}
-_HALIDE_ARCHITECTURES = {"aarch64": "arm", "x86_64": "x86"}
 
 
 def halide_launch(binding: Binding, context: Context) -> ForeignLaunch:
@@ -84,7 +83,7 @@ def _device_library(arch: str) -> Path:
 
 
 def _halide_runtime(arch: str) -> Path:
-    target = "-".join([_HALIDE_ARCHITECTURES[arch], "64-linux", *_HALIDE_FEATURES.values()])
+    target = "-".join([HALIDE_SYSTEMS[arch], *_HALIDE_FEATURES.values()])
 
     def build(folder: Path) -> None:
         hl.compile_standalone_runtime(str(folder / "halide.o"), hl.Target(target))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from edgesdk.division import ceil_div
 from edgesdk.graph.tensor import Array
 from edgesdk.text import shortened
 
@@ -35,7 +36,7 @@ def annotated(picture: Image.Image, marks: Sequence[Mark], mask: Array | None = 
         tint = Image.fromarray((mask % len(_COLORS)).astype(np.uint8))
         tint.putpalette([part for color in _COLORS for part in color])
         canvas.paste(tint.convert("RGB"), mask=Image.fromarray((mask > 0) * np.uint8(140)))
-    zoom = -(-_LEAST_SIDE // max(canvas.size))
+    zoom = ceil_div(_LEAST_SIDE, max(canvas.size))
     canvas = canvas.resize((canvas.width * zoom, canvas.height * zoom), Image.Resampling.NEAREST)
     size = max(12, max(canvas.size) // 40)
     draw, font, line = ImageDraw.Draw(canvas), ImageFont.load_default(size), size * 4 // 3

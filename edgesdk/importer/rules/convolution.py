@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from edgesdk.division import ceil_div
 from edgesdk.graph import Quantization, Tensor
 from edgesdk.graph.formula import IDENTITY, Operand, apply
 from edgesdk.graph.ops.maths import Elementwise, MatMul
@@ -140,9 +141,9 @@ def transpose_conv(node: SourceNode, builder: Builder) -> None:
     builder.resize(node.output, (batch, height, width, channels))
     # The padding is that of the convolution which this one undoes.
     cropped = slide(node, (rows, columns), (height, width))[0].padding
-    taps = -(-rows // stride[0]), -(-columns // stride[1])
+    taps = ceil_div(rows, stride[0]), ceil_div(columns, stride[1])
     first, skipped = zip(*map(divmod, cropped, stride), strict=True)
-    cells = [-(-(skip + extent) // step) for skip, extent, step in zip(skipped, (height, width), stride, strict=True)]
+    cells = [ceil_div(skip + extent, step) for skip, extent, step in zip(skipped, (height, width), stride, strict=True)]
     window = Window(taps, padding=(taps[0] - 1 - first[0], taps[1] - 1 - first[1]))
     phases = stride[0] * stride[1]
     sums_shape = builder.tensor("phases", (batch, *cells, phases * channels), node.output.dtype).shape

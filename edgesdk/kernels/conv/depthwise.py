@@ -4,26 +4,25 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div, round_up
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.kernels.conv.epilogue import Epilogue, epilogue_of
-from edgesdk.kernels.conv.loops import (
-    REGISTERS,
-    ceil_div,
-    last_update,
-    loops,
-    open_output,
-    round_up,
-    sort_ports,
-    store_loop,
-    vector_loop,
-    with_aligned_stack,
-)
 from edgesdk.kernels.conv.products import Multiply, best_multiply, schedule_step, starting_sums, wide_multiply
 from edgesdk.kernels.conv.staging import padded, padding_table, scratch_func, zero_at
 from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.formula import may_relax
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
+from edgesdk.kernels.nests import (
+    REGISTERS,
+    last_update,
+    loops,
+    open_output,
+    sort_ports,
+    store_loop,
+    vector_loop,
+    with_aligned_stack,
+)
 from edgesdk.kernels.ports import Index, Input, Output
 
 

@@ -9,11 +9,12 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
 from edgesdk.graph.tensor import Array, Shape
-from edgesdk.kernels.conv.loops import REGISTERS, ceil_div, loops, with_aligned_stack
 from edgesdk.kernels.conv.products import FLOAT, Multiply, schedule_step
 from edgesdk.kernels.conv.tiles import Tile
 from edgesdk.kernels.launch import Context, Split
+from edgesdk.kernels.nests import REGISTERS, loops, with_aligned_stack
 from edgesdk.kernels.ports import Index
 
 BLOCK = hl.Var("block")

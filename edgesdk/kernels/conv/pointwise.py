@@ -7,20 +7,10 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv
 from edgesdk.kernels.conv.epilogue import Epilogue, epilogue_of
-from edgesdk.kernels.conv.loops import (
-    REGISTERS,
-    SCRATCH,
-    ceil_div,
-    last_update,
-    loops,
-    open_output,
-    sort_ports,
-    store_loop,
-    vector_loop,
-)
 from edgesdk.kernels.conv.matrix import Reader, choose_band, choose_split, pack, tile_sums, widens_weights
 from edgesdk.kernels.conv.products import Multiply, best_multiply, schedule_step, starting_sums
 from edgesdk.kernels.conv.staging import padding_table, scratch_func, zero_at
@@ -28,6 +18,16 @@ from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.conv.tiles import Tile, choose_tile
 from edgesdk.kernels.formula import may_relax
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
+from edgesdk.kernels.nests import (
+    REGISTERS,
+    SCRATCH,
+    last_update,
+    loops,
+    open_output,
+    sort_ports,
+    store_loop,
+    vector_loop,
+)
 from edgesdk.kernels.ports import Index, Input, Output
 
 

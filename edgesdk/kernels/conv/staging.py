@@ -7,8 +7,8 @@ import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.graph.tensor import Array
-from edgesdk.kernels.conv.loops import SCRATCH, last_update, loops, vector_loop
 from edgesdk.kernels.conv.products import Multiply
+from edgesdk.kernels.nests import SCRATCH, last_update, loops, vector_loop
 from edgesdk.kernels.ports import Index, Input
 
 

@@ -6,8 +6,8 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
 from edgesdk.graph.tensor import Array
-from edgesdk.kernels.conv.loops import ceil_div
 from edgesdk.kernels.conv.products import Multiply
 from edgesdk.kernels.ports import Index
 

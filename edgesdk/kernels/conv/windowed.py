@@ -7,18 +7,11 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.graph.tensor import Array
 from edgesdk.kernels.conv.epilogue import Epilogue, epilogue_of
-from edgesdk.kernels.conv.loops import (
-    ceil_div,
-    last_update,
-    loops,
-    open_output,
-    sort_ports,
-    store_loop,
-)
 from edgesdk.kernels.conv.matrix import BLOCK, choose_band, choose_split, pack, tile_sums, widens_weights
 from edgesdk.kernels.conv.products import Multiply, best_multiply, starting_sums
 from edgesdk.kernels.conv.staging import padded_rows, padding_table
@@ -26,6 +19,7 @@ from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.conv.tiles import Tile, choose_tile
 from edgesdk.kernels.formula import may_relax
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
+from edgesdk.kernels.nests import last_update, loops, open_output, sort_ports, store_loop
 from edgesdk.kernels.ports import Index, Input, Output
 
 

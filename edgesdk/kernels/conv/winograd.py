@@ -11,26 +11,17 @@ import halide as hl
 import numpy as np
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div, round_up
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv
 from edgesdk.kernels.conv.epilogue import Epilogue, epilogue_of
-from edgesdk.kernels.conv.loops import (
-    REGISTERS,
-    SCRATCH,
-    ceil_div,
-    last_update,
-    loops,
-    open_output,
-    round_up,
-    sort_ports,
-    vector_loop,
-)
 from edgesdk.kernels.conv.matrix import pack, tile_sums
 from edgesdk.kernels.conv.products import best_multiply, slots_per_product, starting_sums, wide_multiply
 from edgesdk.kernels.conv.staging import padding_table, scratch_func, zero_at
 from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.conv.tiles import Tile, choose_tile
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
+from edgesdk.kernels.nests import REGISTERS, SCRATCH, last_update, loops, open_output, sort_ports, vector_loop
 from edgesdk.kernels.ports import Index, Input, Output
 
 Transform = Callable[[Sequence[hl.Expr]], list[hl.Expr]]

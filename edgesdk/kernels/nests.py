@@ -7,19 +7,13 @@ from dataclasses import dataclass
 import halide as hl
 
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.division import ceil_div
+from edgesdk.kernels.loops import power_below
 from edgesdk.kernels.ports import Index, Input, Output
 
 # Halide would serve a stack buffer above 16 KB from the heap anyway; this way all staging counts as scratch.
 SCRATCH = hl.MemoryType.Heap
 REGISTERS = hl.MemoryType.Stack
-
-
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
-
-
-def round_up(value: int, multiple: int) -> int:
-    return ceil_div(value, multiple) * multiple
 
 
 @dataclass(frozen=True)
@@ -91,7 +85,7 @@ class VectorLoop:
 
 def vector_loop(length: int, most_lanes: int) -> VectorLoop:
     """The width is a power of two, since LLVM takes other vectors apart lane by lane between loops."""
-    return VectorLoop(length, min(most_lanes, 1 << (length.bit_length() - 1)))
+    return VectorLoop(length, min(most_lanes, power_below(length)))
 
 
 def store_loop(cpu: Cpu, length: int) -> VectorLoop:
