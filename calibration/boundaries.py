@@ -8,7 +8,6 @@ from edgesdk.calibration.parts import decided_tensors
 from edgesdk.calibration.recurrences import recurrent_steps
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.formula import COMPARISONS, IDENTITY, Apply, walk
-from edgesdk.graph.names import Names
 from edgesdk.graph.ops.custom import Custom
 from edgesdk.graph.ops.maths import Elementwise, MatMul, Normalize, Reduce, Resize, Softmax
 from edgesdk.graph.ops.movement import Concat, Gather, Pad, Remap, Reshape
@@ -30,7 +29,7 @@ def with_conversions(graph: Graph) -> tuple[Graph, set[Tensor]]:
     """The float graph with a copy wherever storage may have to change, and the tensors that must stay float."""
     steps = recurrent_steps(graph)
     pinned = _pinned(graph, steps)
-    names = Names(item.name for items in (graph.tensors(), graph.nodes) for item in items)
+    names = graph.names()
     twins: dict[Tensor, Tensor] = {}
     nodes: list[Node] = []
 

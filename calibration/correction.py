@@ -19,7 +19,6 @@ from edgesdk.calibration.running import Network, over_samples
 from edgesdk.calibration.weights import shifted_bias
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.formula import IDENTITY
-from edgesdk.graph.names import Names
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.windows import Conv
 from edgesdk.graph.tensor import Array
@@ -103,7 +102,7 @@ def _newton_steps(predictor: Network, errors: Mapping[str, Array], samples: Samp
 
 def _with_separate_inputs(graph: Graph, layers: list[Node]) -> tuple[Graph, dict[Node, str]]:
     """The graph in which nothing else sees a change to a layer's input, and the names of those inputs."""
-    names = Names(item.name for items in (graph.tensors(), graph.nodes) for item in items)
+    names = graph.names()
     consumers, producers, results = graph.consumers(), graph.producers(), graph.results()
     nodes, images = [], {node: node.inputs[0].name for node in layers}
     for node in graph.nodes:

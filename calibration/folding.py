@@ -36,7 +36,7 @@ def fold_normalization(graph: Graph, settings: Preprocess, *, fixed_point: bool)
 def _folded(graph: Graph, image: Tensor, settings: Preprocess, fixed_point: bool) -> Graph:
     mean, std = normalization(image, settings)
     channels_first = image_layout(image, settings).channels_first
-    names = Names([*(tensor.name for tensor in graph.tensors()), *(node.name for node in graph.nodes)])
+    names = graph.names()
     pixels = Tensor(image.name, image.shape, np.dtype(np.uint8))
     normalized = replace(image, name=names.new(f"{image.name}:normalized"))
     readers = graph.consumers()[image]

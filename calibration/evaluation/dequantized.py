@@ -7,7 +7,6 @@ import numpy as np
 from edgesdk.calibration.boundaries import MOVERS, TAKE_ANY_STORAGE
 from edgesdk.graph import Graph, Node, State, Tensor
 from edgesdk.graph.formula import IDENTITY
-from edgesdk.graph.names import Names
 from edgesdk.graph.ops.custom import Custom
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.windows import Conv
@@ -15,7 +14,7 @@ from edgesdk.graph.ops.windows import Conv
 
 def dequantized(graph: Graph) -> Graph:
     """It takes the same inputs. Tensors keep their names, and layers that need their storage get it by conversion."""
-    names = Names(item.name for items in (graph.tensors(), graph.nodes) for item in items)
+    names = graph.names()
     floats = {
         tensor: Tensor(tensor.name, tensor.shape, np.dtype(np.float32))
         for tensor in graph.tensors()

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from edgesdk.calibration.export.scheme import readers
 from edgesdk.graph import Tensor
 from edgesdk.graph.names import Names
 from edgesdk.graph.tensor import Array
@@ -32,7 +31,7 @@ class Region:
 
 
 def find_regions(subgraph: Subgraph) -> Iterator[Region]:
-    users, producers = readers(subgraph), {tensor: node for node in subgraph.nodes for tensor in node.outputs}
+    users, producers = subgraph.consumers(), subgraph.producers()
     seen: set[Tensor] = set()
     for start in (node.output for node in subgraph.nodes if _is_convolution(node)):
         region, pending, closed = Region(), [start], start not in seen
@@ -63,7 +62,7 @@ def find_regions(subgraph: Subgraph) -> Iterator[Region]:
 
 def balance(subgraph: Subgraph, regions: list[Region], widths: Callable[[Region], Array]) -> None:
     """Rewrites `subgraph`. `widths` says how far each channel of a region reaches."""
-    names = Names(item.name for items in (subgraph.tensors(), subgraph.nodes) for item in items)
+    names = subgraph.names()
     expanded: dict[SourceNode, list[SourceNode]] = {}
     for region in regions:
         width = widths(region)

@@ -28,7 +28,7 @@ class Int8Model:
         self._nodes: list[SourceNode] = []
         # For each source tensor, its forms so far. The first is the one that its producer writes.
         self._forms: dict[Tensor, list[Tensor]] = {}
-        users = scheme.readers(source)
+        users = source.consumers()
         for tensor in source.inputs:
             narrow = not float_io and is_float(tensor) and quantized.issuperset(users[tensor]) and tensor in scales
             self._written(tensor, narrow)

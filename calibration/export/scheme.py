@@ -1,6 +1,5 @@
 """TFLite's int8 scheme: which operators have it, and what it demands of their tensors' scales."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
@@ -62,17 +61,9 @@ def data_input(node: SourceNode) -> Tensor:
     return node.input({"TRANSPOSE_CONV": 2, "SPLIT": 1}.get(node.op, 0))
 
 
-def readers(subgraph: Subgraph) -> defaultdict[Tensor, list[SourceNode]]:
-    found = defaultdict(list)
-    for node in subgraph.nodes:
-        for tensor in dict.fromkeys(node.present_inputs):
-            found[tensor].append(node)
-    return found
-
-
 def felt_reach(subgraph: Subgraph) -> dict[Tensor, Array]:
     """How far below and above zero each tensor's values make a difference to what reads them."""
-    users, felt = readers(subgraph), {}
+    users, felt = subgraph.consumers(), {}
     for tensor in filter(is_float, subgraph.tensors()):
         gates = {node.output for node in users[tensor] if node.op == "LOGISTIC"}
         bounds = [
@@ -93,7 +84,7 @@ def freely_scaled(subgraph: Subgraph) -> list[Tensor]:
 
 
 def int8_nodes(main: Subgraph, ranges: Mapping[Tensor, Array], notes: list[str]) -> set[SourceNode]:
-    users = readers(main)
+    users = main.consumers()
     # The nodes that only arrange the outputs.
     tail: set[SourceNode] = set()
     for node in reversed(main.nodes):
@@ -133,7 +124,7 @@ def assign_scales(
     subgraph: Subgraph, quantized: set[SourceNode], ranges: Mapping[Tensor, Array], mode: str
 ) -> dict[Tensor, Quantization]:
     """The scale of each tensor in `ranges`, when the `quantized` nodes run in int8."""
-    users = readers(subgraph)
+    users = subgraph.consumers()
     nodes = [node for node in subgraph.nodes if node in quantized]
     fixed = {node.output: _FIXED[node.op] for node in nodes if node.op in _FIXED}
     kept = {output: data_input(node) for node in nodes if node.op in KEEPS_SCALE for output in node.outputs}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
+from edgesdk.graph.names import Names
 from edgesdk.graph.ops import Op
 from edgesdk.graph.tensor import Array, Tensor
 
@@ -67,6 +68,10 @@ class Graph:
         used = [tensor for node in self.nodes for tensor in (*node.inputs, *node.outputs)]
         carried = [tensor for state in self.states for tensor in (state.current, state.following)]
         return list(dict.fromkeys([*self.inputs, *used, *carried, *self.outputs]))
+
+    def names(self) -> Names:
+        """Hands out names that no tensor or node has."""
+        return Names([*(tensor.name for tensor in self.tensors()), *(node.name for node in self.nodes)])
 
     def results(self) -> list[Tensor]:
         """The tensors that must exist when a run ends."""

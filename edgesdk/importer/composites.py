@@ -11,8 +11,7 @@ _DEEPEST_COMPOSITE = 16
 
 
 def inline_composites(subgraph: Subgraph, model: SourceModel) -> None:
-    names = Names([*(tensor.name for tensor in subgraph.tensors()), *(node.name for node in subgraph.nodes)])
-    subgraph.nodes = list(_inlined(subgraph.nodes, model, subgraph, names, 0))
+    subgraph.nodes = list(_inlined(subgraph.nodes, model, subgraph, subgraph.names(), 0))
 
 
 def _inlined(

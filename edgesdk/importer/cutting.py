@@ -37,7 +37,7 @@ def cut_out(subgraph: Subgraph, cut: CutSettings) -> None:
 
 def _needed_nodes(subgraph: Subgraph) -> list[SourceNode]:
     """The nodes that the outputs depend on, in this run or, through a variable, in a later one."""
-    producers = {tensor: node for node in subgraph.nodes for tensor in node.outputs}
+    producers = subgraph.producers()
 
     def variable(node: SourceNode) -> object:
         handle = producers.get(node.present_inputs[0]) if node.present_inputs else None

@@ -1,6 +1,7 @@
 """A TFLite file as plain data: its operators as they stand, on graph tensors."""
 
 import struct
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -77,6 +78,20 @@ class Subgraph:
     def tensors(self) -> list[Tensor]:
         used = [t for node in self.nodes for t in (*node.present_inputs, *node.outputs, *node.intermediates)]
         return list(dict.fromkeys([*self.inputs, *used, *self.outputs]))
+
+    def names(self) -> Names:
+        """Hands out names that no tensor or node has."""
+        return Names([*(tensor.name for tensor in self.tensors()), *(node.name for node in self.nodes)])
+
+    def producers(self) -> dict[Tensor, SourceNode]:
+        return {tensor: node for node in self.nodes for tensor in node.outputs}
+
+    def consumers(self) -> defaultdict[Tensor, list[SourceNode]]:
+        users = defaultdict(list)
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.present_inputs):
+                users[tensor].append(node)
+        return users
 
     def copy(self) -> "Subgraph":
         """The same operators on new tensors, which share the constants' arrays."""

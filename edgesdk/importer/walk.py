@@ -47,7 +47,7 @@ class Walk:
     ) -> None:
         self.model, self.subgraph, self.builder = model, subgraph, Builder(model, subgraph)
         self.outcomes: dict[SourceNode, Outcome] = {}
-        self.producers = {tensor: node for node in subgraph.nodes for tensor in node.outputs}
+        self.producers = subgraph.producers()
         # Tensors whose shape depends on the values of the inputs.
         self.shapeless: set[Tensor] = set()
         self._sent_away = sent_away

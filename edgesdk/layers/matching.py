@@ -1,11 +1,11 @@
 """Finds the source nodes that have a layer's operators, and says which came close."""
 
 import difflib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from edgesdk.graph import Tensor
 from edgesdk.importer.policy import name_matches
+from edgesdk.importer.schema import CUSTOM
 from edgesdk.importer.source import SourceNode, Subgraph
 from edgesdk.layers.registry import Candidate
 
@@ -16,10 +16,7 @@ _NEAREST = 3
 class Matcher:
     def __init__(self, subgraph: Subgraph) -> None:
         self.subgraph = subgraph
-        self._readers: defaultdict[Tensor, list[SourceNode]] = defaultdict(list)
-        for node in subgraph.nodes:
-            for tensor in dict.fromkeys(node.present_inputs):
-                self._readers[tensor].append(node)
+        self._readers = subgraph.consumers()
 
     def matches(self, candidate: Candidate) -> list[Chain]:
         return [chain for chain, obstacle in self._attempts(candidate) if not obstacle and _is_named(chain, candidate)]
@@ -42,9 +39,9 @@ class Matcher:
         return misses or [self._other_operators(candidate)]
 
     def _other_operators(self, candidate: Candidate) -> str:
-        present = {node.op.removeprefix("CUSTOM:").lower().replace("_", ""): node for node in self.subgraph.nodes}
+        present = {node.op.removeprefix(CUSTOM).lower().replace("_", ""): node for node in self.subgraph.nodes}
         wanted = candidate.layer.patterns[0][0]
-        close = difflib.get_close_matches(wanted.removeprefix("CUSTOM:").lower().replace("_", ""), present, 1)
+        close = difflib.get_close_matches(wanted.removeprefix(CUSTOM).lower().replace("_", ""), present, 1)
         text = f"the model has no {wanted}"
         if close and (node := present[close[0]]):
             setting = f"custom={node.custom_name!r}" if node.custom_name else f"replaces={node.op!r}"

@@ -7,7 +7,6 @@ from typing import Any
 from edgesdk.config.postprocess import Postprocess
 from edgesdk.errors import InputError
 from edgesdk.graph import Graph
-from edgesdk.graph.names import Names
 from edgesdk.graph.ops.selection import Detect
 from edgesdk.postprocess.formats import decoding_node, finished_order
 
@@ -43,7 +42,7 @@ def append_decoding(graph: Graph, settings: Postprocess | None) -> Graph:
     """With `compile`, the graph whose outputs are boxes, classes, scores and their count."""
     if settings is None or not settings.compile or (settings.format == "ssd" and finished_order(graph.outputs)):
         return graph
-    names = Names([*(tensor.name for tensor in graph.tensors()), *(node.name for node in graph.nodes)])
+    names = graph.names()
     node = decoding_node(settings, graph.inputs, graph.outputs, names)
     others = [tensor for tensor in graph.outputs if tensor not in node.inputs]
     outputs = [*node.outputs[:4], *others]
