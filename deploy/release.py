@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.programs import files_in
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.deploy.board import SCRIPTS
 from edgesdk.deploy.selftest import selftest_file
@@ -48,10 +49,6 @@ def sha256(data: bytes) -> str:
 
 def file_mode(name: str) -> int:
     return 0o755 if name in ("runner", "install.sh") else 0o644
-
-
-def files_in(program: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in program.iterdir()}
 
 
 def build_release(bundle: Bundle, cpu: Cpu, project: str) -> Release:

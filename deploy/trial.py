@@ -5,11 +5,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from edgesdk.bundle.programs import files_in
 from edgesdk.codegen.cpus import Cpu
 from edgesdk.deploy.board import Board
 from edgesdk.deploy.probe import check_needs, choose_cpu, probe_hardware
 from edgesdk.deploy.protocol import Flag, Protocol
-from edgesdk.deploy.release import Release, files_in
+from edgesdk.deploy.release import Release
 from edgesdk.deploy.timing import describe_place, time_runner
 from edgesdk.deploy.upload import uploaded
 from edgesdk.graph.tensor import Array

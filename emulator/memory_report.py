@@ -1,6 +1,7 @@
 """What a plan means in bytes, as JSON for the summary and the report, and as text for people."""
 
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from edgesdk.emulator.plan import ALIGNMENT, Compute, Plan
@@ -51,7 +52,7 @@ def memory_map(plan: Plan) -> dict[str, Any]:
     `steps` names each step's layer, or has None for a move. Views, and layers that work in place, share bytes.
     """
     return {
-        "spaces": [{"name": space.name, "size": space.size, "persistent": space.persistent} for space in plan.spaces],
+        "spaces": list(map(asdict, plan.spaces)),
         "steps": [step.node.name if isinstance(step, Compute) else None for step in plan.steps],
         "regions": [
             {

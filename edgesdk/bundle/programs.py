@@ -14,9 +14,13 @@ from edgesdk.codegen.cache import cached, digest
 _COMPILER = ("edgesdk", "edgesdk.emulator")
 
 
+def files_in(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+
+
 def program_files(folder: Path, name: str, identity: str) -> dict[str, bytes]:
     """The files of a built program, with the bundle's name and identity added to its manifest."""
-    files = {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+    files = files_in(folder)
     manifest = json.loads(files["manifest.json"]) | {"name": name, "identity": identity}
     return files | {"manifest.json": json.dumps(manifest).encode()}
 

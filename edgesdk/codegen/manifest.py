@@ -1,5 +1,6 @@
 """Describes a lowered program for the Python runtime and for tools."""
 
+from dataclasses import asdict
 from typing import Any
 
 from edgesdk.codegen.cpus import Cpu
@@ -43,7 +44,7 @@ def manifest(graph: Graph, plan: Plan, cpu: Cpu, lowered: Lowered, scratch_bytes
         "needs_python": any(step.kind == "python" for step in lowered.steps),
         "static_runner": not lowered.libraries() and not any(code.needs_loader for code in lowered.foreign()),
         "libraries": [library.name for library in lowered.libraries()],
-        "spaces": [{"name": s.name, "size": s.size, "persistent": s.persistent} for s in plan.spaces],
+        "spaces": list(map(asdict, plan.spaces)),
         "scratch_bytes": scratch_bytes,
         "weight_bytes": len(lowered.weights.content),
         "tensors": [_tensor(tensor) for tensor in lowered.tensors],

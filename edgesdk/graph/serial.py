@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import importlib
 import json
 import pkgutil
@@ -11,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from edgesdk.graph import Graph, Node, Quantization, SourceRecord, State, Tensor, formula, ops
+from edgesdk.graph.block import Block
 from edgesdk.graph.tensor import Array
 
 
 def dump_graph(graph: Graph) -> tuple[bytes, bytes]:
     """The graph's structure as JSON, and the block of constants that it points into."""
-    block = _Block()
+    block = Block()
     numbers = {tensor: number for number, tensor in enumerate(graph.tensors())}
 
     def numbered(tensors: list[Tensor]) -> list[int]:
@@ -67,25 +67,7 @@ def load_graph(structure: bytes, constants: bytes) -> Graph:
     )
 
 
-class _Block:
-    """Byte strings laid end to end, each distinct one once."""
-
-    _ALIGNMENT = 8
-
-    def __init__(self) -> None:
-        self.content = bytearray()
-        self._offsets: dict[bytes, int] = {}
-
-    def add(self, data: bytes) -> list[int]:
-        key = hashlib.sha256(data).digest()
-        if key not in self._offsets:
-            self.content += bytes(-len(self.content) % self._ALIGNMENT)
-            self._offsets[key] = len(self.content)
-            self.content += data
-        return [self._offsets[key], len(data)]
-
-
-def _encode(value: Any, block: _Block) -> Any:
+def _encode(value: Any, block: Block) -> Any:
     """Scalars stand for themselves and a tuple is a list. Anything else is {its kind: its content}."""
     if isinstance(value, np.generic):
         return value.item()
@@ -94,9 +76,9 @@ def _encode(value: Any, block: _Block) -> Any:
     if isinstance(value, tuple | list):
         return [_encode(item, block) for item in value]
     if isinstance(value, bytes):
-        return {"bytes": block.add(value)}
+        return {"bytes": [block.add(value), len(value)]}
     if isinstance(value, np.ndarray):
-        return {"array": [value.dtype.name, value.shape, *block.add(value.tobytes())]}
+        return {"array": [value.dtype.name, value.shape, block.add(value.tobytes()), value.nbytes]}
     kind = type(value).__name__
     if _classes().get(kind) is not type(value):
         raise TypeError(f"a graph cannot store a {kind}: it is not a dataclass in a module of graph/ops/")
