@@ -9,13 +9,11 @@ from edgesdk.calibration.recurrences import recurrent_steps
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.formula import COMPARISONS, IDENTITY, Apply, walk
 from edgesdk.graph.ops.custom import Custom
-from edgesdk.graph.ops.maths import Elementwise, MatMul, Normalize, Reduce, Resize, Softmax
-from edgesdk.graph.ops.movement import Concat, Gather, Pad, Remap, Reshape
+from edgesdk.graph.ops.maths import Elementwise, MatMul
+from edgesdk.graph.ops.movement import Concat
 from edgesdk.graph.ops.windows import Conv, Pool
+from edgesdk.graph.storage import CONVERTERS, MOVERS
 
-# Their output has the storage of their first input.
-MOVERS = (Reshape, Remap, Gather)
-TAKE_ANY_STORAGE = (Conv, Pool, Elementwise, Reduce, Softmax, Normalize, MatMul, Resize, Concat, Pad, Custom, *MOVERS)
 # The least error before one of these changes its result by a whole step.
 _STEP_FUNCTIONS = frozenset({"floor", "ceil", "round", "sign", "floor_div", "floor_mod"})
 
@@ -113,4 +111,4 @@ def _needs_float(node: Node) -> bool:
         return not node.output.is_real or compares_tensors or not functions.isdisjoint(_STEP_FUNCTIONS)
     if isinstance(node.op, MOVERS):
         return node.inputs[0].is_constant
-    return not isinstance(node.op, TAKE_ANY_STORAGE)
+    return not isinstance(node.op, (*CONVERTERS, Custom))

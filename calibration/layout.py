@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgesdk.calibration.boundaries import MOVERS, is_float, with_conversions
+from edgesdk.calibration.boundaries import is_float, with_conversions
 from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.ops.custom import Custom, Fixed
 from edgesdk.graph.ops.maths import MatMul, Resize, Softmax
 from edgesdk.graph.ops.movement import Gather, Pad, Remap, Reshape
 from edgesdk.graph.ops.windows import Conv, Pool
+from edgesdk.graph.storage import MOVERS
 
 # A longer last axis holds a flattened image or a signal, and its scales would outweigh it.
 _MOST_CHANNELS = 8192

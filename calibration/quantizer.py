@@ -91,7 +91,7 @@ class Quantizer:
             unsigned = mode != "asymmetric" and not fixed and not limits[0].any()
         dtype = np.dtype(np.uint8 if unsigned else np.int8)
         if fixed:
-            return dtype, Quantization.of(fixed.scale, fixed.zero_point + 128 * unsigned)
+            return dtype, fixed.in_bytes(unsigned=unsigned)
         return dtype, scale_for(limits, dtype, mode)
 
 

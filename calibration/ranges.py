@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from edgesdk.calibration.boundaries import MOVERS
 from edgesdk.calibration.datasets import Samples
 from edgesdk.calibration.layout import Layout, channels
 from edgesdk.calibration.running import Network
@@ -16,6 +15,7 @@ from edgesdk.config.quantization import QuantizationSettings
 from edgesdk.graph import Graph, Quantization, Tensor
 from edgesdk.graph.ops.maths import Softmax
 from edgesdk.graph.ops.movement import Concat
+from edgesdk.graph.storage import MOVERS
 from edgesdk.graph.tensor import Array
 
 Ranges = dict[Tensor, Array]

@@ -76,12 +76,11 @@ def cycles(node: Node, cpu: Cpu, width: Callable[[Tensor], int] = lambda tensor:
 
 def _product_rate(node: Node, rates: Rates, widest: int) -> float:
     if isinstance(node.op, Conv) and widest == 1:
-        window, depth = node.op.window, node.inputs[1].shape[-1]
+        depth = node.inputs[1].shape[-1]
         # A depthwise layer has no sum over channels to fill the 8-bit dot products with.
         if node.op.groups > 1 and depth == 1:
             return rates.products[2]
-        is_plain = (window.size, window.stride, window.dilation, node.op.groups) == ((3, 3), (1, 1), (1, 1), 1)
-        if is_plain and depth >= _WINOGRAD_DEPTH:
+        if node.op.is_plain_3x3 and depth >= _WINOGRAD_DEPTH:
             return max(rates.products[1], rates.products[2] * _WINOGRAD_GAIN)
     return rates.products[widest]
 

@@ -4,12 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgesdk.calibration.boundaries import MOVERS, TAKE_ANY_STORAGE
 from edgesdk.graph import Graph, Node, State, Tensor
 from edgesdk.graph.formula import IDENTITY
-from edgesdk.graph.ops.custom import Custom
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.windows import Conv
+from edgesdk.graph.storage import CONVERTERS, MOVERS
 
 
 def dequantized(graph: Graph) -> Graph:
@@ -36,7 +35,7 @@ def dequantized(graph: Graph) -> Graph:
     nodes += conversions(inputs, real(graph.inputs))
     for node in graph.nodes:
         reinterprets = isinstance(node.op, MOVERS) and (node.inputs[0] in floats) != (node.output in floats)
-        if isinstance(node.op, TAKE_ANY_STORAGE) and not isinstance(node.op, Custom) and not reinterprets:
+        if isinstance(node.op, (*CONVERTERS, *MOVERS)) and not reinterprets:
             operands = real(node.inputs)
             if isinstance(node.op, Conv):
                 operands[1:3] = [Tensor.constant(names.new(t.name), t.real(t.values)) for t in node.inputs[1:3]]

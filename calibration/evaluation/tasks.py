@@ -12,11 +12,10 @@ from edgesdk.calibration.evaluation.truth import Task
 from edgesdk.config.postprocess import Postprocess
 from edgesdk.errors import InputError
 from edgesdk.graph import Graph
-from edgesdk.graph.ops.selection import Detect
 from edgesdk.graph.tensor import Array
 from edgesdk.postprocess.boxes import BoxReader, Detections
 from edgesdk.postprocess.classes import ClassReader
-from edgesdk.postprocess.formats import finished_order, score_threshold
+from edgesdk.postprocess.formats import detected_classes, finished_order, score_threshold
 from edgesdk.postprocess.masks import MaskReader
 
 # Average precision counts the weak detections too.
@@ -97,5 +96,5 @@ def _detector(settings: Postprocess, graph: Graph, labelled: bool) -> Judge:
         kept = found.scores >= score_threshold(settings)
         return Detections(found.corners[kept], found.classes[kept], found.scores[kept])
 
-    classes = boxes.classes or next((node.op.classes for node in graph.nodes if isinstance(node.op, Detect)), None)
+    classes = boxes.classes or detected_classes(graph)
     return Judge(classes, predict, lambda a, b: same_objects(confident(a), confident(b)), MeanAP)

@@ -29,8 +29,7 @@ _UNROLLED_UP_TO = 5
 def lower_pool(node: Node, op: Pool, context: Context) -> list[Launch]:
     source, output = node.inputs[0], node.output
     assert op.window.dilation == (1, 1), "pools are not dilated"
-    covered = all(op.window.reach(axis, 0, 1)[1] >= source.shape[1 + axis] for axis in (0, 1))
-    if covered and output.shape[1:3] == (1, 1):
+    if op.window.covers(source.shape) and output.shape[1:3] == (1, 1):
         return lower_reduce(node, Reduce("max" if op.kind == "max" else "mean", (1, 2)), context, (op.low, op.high))
 
     bounds = [stored_value(bound, output) for bound in (op.low, op.high)]

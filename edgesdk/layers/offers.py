@@ -238,7 +238,7 @@ def _missing_scale(tensor: Tensor, rule: Any, inputs: list[Tensor]) -> Quantizat
     if rule == "same" and tensor.dtype == inputs[0].dtype:
         return inputs[0].quantization
     if isinstance(rule, Fixed) and tensor.dtype.name in ("int8", "uint8"):
-        return Quantization.of(rule.scale, rule.zero_point + 128 * (tensor.dtype.kind == "u"))
+        return rule.in_bytes(unsigned=tensor.dtype.kind == "u")
     return None
 
 

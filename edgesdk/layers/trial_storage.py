@@ -48,7 +48,7 @@ class Edges:
         outputs = []
         for tensor, rule, values in zip(self.outputs, self.op.quantization, results, strict=True):
             same = next(iter(inputs)).quantization if rule == "same" else None
-            fixed = Quantization.of(rule.scale, rule.zero_point) if isinstance(rule, Fixed) else None
+            fixed = rule.in_bytes(unsigned=False) if isinstance(rule, Fixed) else None
             outputs.append(_quantized(tensor, same or fixed or _covering(values)))
         return Edges("int8", self.op, inputs, outputs) if any(t.quantization for t in (*inputs, *outputs)) else None
 

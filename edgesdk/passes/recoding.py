@@ -4,12 +4,9 @@ import numpy as np
 
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.formula import IDENTITY
-from edgesdk.graph.ops.maths import Elementwise, MatMul, Normalize, Reduce, Resize, Softmax
-from edgesdk.graph.ops.movement import Concat, Pad
-from edgesdk.graph.ops.windows import Conv, Pool
+from edgesdk.graph.ops.maths import Elementwise
+from edgesdk.graph.storage import CONVERTERS
 from edgesdk.passes.editor import Editor
-
-_TAKE_ANY_STORAGE = (Concat, Conv, Elementwise, MatMul, Normalize, Pad, Pool, Reduce, Resize, Softmax)
 
 
 def same_numbers(first: Tensor, second: Tensor) -> bool:
@@ -28,8 +25,8 @@ def drop_recoding(node: Node, editor: Editor) -> None:
     if source.shape != output.shape or source.is_constant or not same_numbers(source, output):
         return
     readers = editor.readers(output)
-    if not editor.is_result(output) and all(isinstance(reader.op, _TAKE_ANY_STORAGE) for reader in readers):
+    if not editor.is_result(output) and all(isinstance(reader.op, CONVERTERS) for reader in readers):
         for reader in readers:
             editor.read_instead(reader, output, source)
-    elif producer := editor.private_producer(source, *_TAKE_ANY_STORAGE):
+    elif producer := editor.private_producer(source, *CONVERTERS):
         editor.write_instead(producer, node)

@@ -21,7 +21,7 @@ def simplify_pool(node: Node, editor: Editor) -> None:
     op = node.op
     if not isinstance(op, Pool) or node.output.shape[1:3] != (1, 1) or (op.low, op.high) != (-math.inf, math.inf):
         return
-    if all(op.window.reach(axis, 0, 1)[1] >= node.inputs[0].shape[1 + axis] for axis in (0, 1)):
+    if op.window.covers(node.inputs[0].shape):
         editor.replace(node, replace(node, op=Reduce("mean" if op.kind == "average" else "max", (1, 2))))
 
 

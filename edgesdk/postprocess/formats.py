@@ -8,7 +8,7 @@ import numpy as np
 from edgesdk.calibration.preprocess import Size, image_layouts
 from edgesdk.config.postprocess import Postprocess
 from edgesdk.errors import InputError
-from edgesdk.graph import Node, Tensor
+from edgesdk.graph import Graph, Node, Tensor
 from edgesdk.graph.names import Names
 from edgesdk.graph.ops.selection import Detect
 from edgesdk.graph.tensor import Array
@@ -39,6 +39,11 @@ def finished_order(outputs: Sequence[Tensor]) -> tuple[int, ...] | None:
         if boxes.shape == (*classes.shape, 4) == (*scores.shape, 4) and count.size == 1:
             return order
     return None
+
+
+def detected_classes(graph: Graph) -> int | None:
+    """How many classes the model's own detection operator has."""
+    return next((node.op.classes for node in graph.nodes if isinstance(node.op, Detect)), None)
 
 
 def decoding_node(settings: Postprocess, inputs: Sequence[Tensor], outputs: Sequence[Tensor], names: Names) -> Node:

@@ -9,7 +9,7 @@ from edgesdk.calibration.arrays import list_arrays
 from edgesdk.config.postprocess import Postprocess
 from edgesdk.errors import InputError
 from edgesdk.graph import Graph
-from edgesdk.graph.ops.selection import Detect
+from edgesdk.postprocess.formats import detected_classes
 from edgesdk.postprocess.labels import PLACEHOLDERS, read_labels
 from edgesdk.postprocess.masks import MaskReader
 from edgesdk.postprocess.results import open_reader
@@ -27,7 +27,7 @@ def settle(settings: Postprocess | None, graph: Graph, own_labels: tuple[str, ..
         settings = settings.model_copy(update={"anchors": _read_anchors(settings.anchors)})
     reader = open_reader(settings, graph.inputs, graph.outputs)
     labels = read_labels(settings.labels) if isinstance(settings.labels, Path) else settings.labels or own_labels
-    classes = reader.classes or next((node.op.classes for node in graph.nodes if isinstance(node.op, Detect)), None)
+    classes = reader.classes or detected_classes(graph)
     if labels and len(labels) == 1 and isinstance(reader, MaskReader) and reader.binary:
         labels = ("background", *labels)
     if labels and classes:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from edgesdk.graph.ops import Op
+from edgesdk.graph.tensor import Quantization
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,9 @@ class Fixed:
     @property
     def range(self) -> tuple[float, float]:
         return (-128 - self.zero_point) * self.scale, (127 - self.zero_point) * self.scale
+
+    def in_bytes(self, *, unsigned: bool) -> Quantization:
+        return Quantization.of(self.scale, self.zero_point + 128 * unsigned)
 
 
 # `same` is the storage of the node's first input.

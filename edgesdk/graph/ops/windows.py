@@ -5,6 +5,7 @@ from typing import Literal
 
 from edgesdk.graph.formula import IDENTITY, Formula
 from edgesdk.graph.ops import Op
+from edgesdk.graph.tensor import Shape
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Window:
         first = begin * self.stride[axis] - self.padding[axis]
         return first, first + (end - 1 - begin) * self.stride[axis] + self.span(axis)
 
+    def covers(self, image: Shape) -> bool:
+        """Whether the first output reads all of an image."""
+        return all(self.reach(axis, 0, 1)[1] >= image[1 + axis] for axis in (0, 1))
+
 
 @dataclass(frozen=True)
 class Conv(Op):
@@ -42,6 +47,11 @@ class Conv(Op):
     window: Window = Window()
     groups: int = 1
     epilogue: Formula = IDENTITY
+
+    @property
+    def is_plain_3x3(self) -> bool:
+        """Whether it has the form that Winograd's method needs."""
+        return (self.window.size, self.window.stride, self.window.dilation, self.groups) == ((3, 3), (1, 1), (1, 1), 1)
 
 
 @dataclass(frozen=True)

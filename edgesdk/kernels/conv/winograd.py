@@ -121,8 +121,7 @@ def _choices(cpu: Cpu, rows: int, columns: int, inputs: int, outputs: int, scrat
 def lower_winograd(node: Node, op: Conv, sums: Sums, context: Context) -> Launch | None:
     """Declines unless a method is exact for these weights, fits the scratch, and beats the direct one."""
     image, output, cpu, window = node.inputs[0], node.output, context.cpu, op.window
-    is_plain = (window.size, window.stride, window.dilation, op.groups) == ((3, 3), (1, 1), (1, 1), 1)
-    if not (is_plain and sums.integer and image.dtype.itemsize == 1):
+    if not (op.is_plain_3x3 and sums.integer and image.dtype.itemsize == 1):
         return None
     multiply, inputs, outputs = wide_multiply(cpu), image.shape[3], output.shape[3]
     rows, columns = context.stripe or output.shape[1], output.shape[2]
