@@ -2,12 +2,9 @@
 
 import atexit
 import functools
-import importlib.metadata
-import importlib.util
 import math
 import multiprocessing
 import os
-import pkgutil
 import re
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
@@ -20,6 +17,7 @@ import numpy as np
 
 from edgesdk.codegen.cache import cache_folder, cached, digest, lookup
 from edgesdk.codegen.cpus import Cpu
+from edgesdk.codegen.versions import code_version
 from edgesdk.division import round_up
 from edgesdk.errors import InputError
 from edgesdk.graph.tensor import Shape
@@ -29,7 +27,6 @@ from edgesdk.workers import interrupts_held
 
 SCRATCH_ALIGNMENT = 64
 HALIDE_SYSTEMS = {"aarch64": "arm-64-linux", "x86_64": "x86-64-linux"}
-_IMPORTS = re.compile(r"^\s*from (edgesdk\.(?:kernels|layers)[\w.]*) import (\([^)]*|.*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ class Kernel:
     @functools.cached_property
     def symbol(self) -> str:
         described = (self.cpu, self.inputs, self.outputs, self.options, sorted(self.open_axes), self.relaxed)
-        code = _code_version(self.define.__module__)
+        code = code_version(__name__, self.define.__module__)
         return f"{self.define.__name__.strip('_')}_{digest(code, repr(described), repr(self.checked))}"
 
 
@@ -176,25 +173,3 @@ def _stop_at_exit(pool: Executor) -> None:
 
 def _keep_stdout_clean() -> None:
     os.dup2(2, 1)  # Halide prints its warnings to stdout, which --json owns
-
-
-@functools.cache
-def _code_version(module: str) -> str:
-    """Changes with Halide, this file, the module, and the kernel modules that it imports, however indirectly."""
-    sources: dict[str, str] = {}
-    pending = [__name__, module]
-    while pending:
-        name = pending.pop()
-        if name not in sources:
-            spec = importlib.util.find_spec(name)
-            assert spec and spec.origin, name
-            sources[name] = Path(spec.origin).read_text(encoding="utf-8")
-            for origin, names in _IMPORTS.findall(sources[name]):
-                pending += [origin, *_submodules(origin, re.findall(r"\w+", names))]
-    return digest(importlib.metadata.version("halide"), *(sources[name] for name in sorted(sources)))
-
-
-def _submodules(package: str, names: list[str]) -> list[str]:
-    spec = importlib.util.find_spec(package)
-    folders = spec.submodule_search_locations if spec else None
-    return [f"{package}.{found.name}" for found in pkgutil.iter_modules(folders or []) if found.name in names]
