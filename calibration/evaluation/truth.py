@@ -5,7 +5,7 @@ import json
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -91,21 +91,22 @@ def find_truth(data: Path, labels: Path | None, samples: Samples, classes: Calla
     raise InputError(f"{labels} has no array called `labels`")
 
 
-def _by_file(entries: Mapping[str, Any], source: Path, samples: Samples) -> dict[Path, Any]:
-    """Each file's entry: the one whose path ends most like the file's."""
-    endings: defaultdict[tuple[str, ...], list[Any]] = defaultdict(list)
-    for name, entry in entries.items():
+def _by_file(entries: Mapping[str, Any], source: Path, paths: Iterable[Path]) -> dict[Path, Any]:
+    """Each file's entry: the one whose path ends most like the file's. No entry serves two files."""
+    endings: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name in entries:
         parts = Path(name).parts
         for start in range(len(parts)):
-            endings[parts[start:]].append(entry)
-    found = {}
-    for path in samples.paths:
+            endings[parts[start:]].append(name)
+    owners: dict[str, Path] = {}
+    for path in paths:
         parts = path.absolute().parts
         matches = next((endings[parts[start:]] for start in range(len(parts)) if parts[start:] in endings), [])
         if len(matches) != 1:
             raise InputError(f"{source} has {'several labels' if matches else 'no label'} for {path}")
-        found[path] = matches[0]
-    return found
+        if (owner := owners.setdefault(matches[0], path)) != path:
+            raise InputError(f"{source} has one label, {matches[0]}, for both {owner} and {path}")
+    return {path: entries[name] for name, path in owners.items()}
 
 
 def _read_table(path: Path) -> dict[str, str]:
@@ -127,7 +128,7 @@ def _read_table(path: Path) -> dict[str, str]:
 
 
 def _from_table(path: Path, samples: Samples, classes: Classes) -> Truth:
-    labels = _by_file(_read_table(path), path, samples)
+    labels = _by_file(_read_table(path), path, samples.paths)
     numbers = {file: classes.number(label, str(path)) for file, label in labels.items()}
     return Truth("classification", lambda _, sample: np.array(numbers[sample.path]))
 
@@ -187,13 +188,15 @@ def _label_array(arrays: list[StoredArray], alone: bool) -> StoredArray | None:
 
 def _from_masks(folder: Path, samples: Samples, classes: Classes) -> Truth:
     files = [file for file in find_files([folder]) if file.suffix.lower() not in (".jpg", ".jpeg")]
-    masks = {file.stem.removesuffix("_mask"): file for file in files}
+    named = {str(file.with_suffix("")).removesuffix("_mask"): file for file in files}
+    stems = {Path(name).name for name in named}
     for path in samples.paths:
-        if path.stem not in masks:
+        if path.stem not in stems:
             raise InputError(f"{folder} has no mask for {path.name}; expected {path.stem}.png or {path.stem}_mask.png")
+    masks = _by_file(named, folder, (path.with_suffix("") for path in samples.paths))
 
     def read(_: int, sample: Sample) -> Array:
-        path = masks[sample.path.stem]
+        path = masks[sample.path.with_suffix("")]
         try:
             with Image.open(path) as image:
                 mask = np.asarray(image)
@@ -233,7 +236,7 @@ def _read_coco(path: Path) -> tuple[dict[str, list[list[float]]], dict[int, str]
 def _from_coco(path: Path, samples: Samples, classes: Classes) -> Truth:
     rows, categories = _read_coco(path)
     numbers = _category_numbers(categories, classes, path)
-    by_file = _by_file(rows, path, samples)
+    by_file = _by_file(rows, path, samples.paths)
 
     def objects(_: int, sample: Sample) -> Objects:
         table = np.array(by_file[sample.path], np.float64).reshape(-1, 6)

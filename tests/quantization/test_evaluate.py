@@ -7,6 +7,9 @@ import pytest
 from PIL import Image
 
 import edgesdk
+from edgesdk.calibration.datasets import open_samples
+from edgesdk.calibration.evaluation.truth import Classes, find_truth
+from edgesdk.graph import Tensor
 from support.command import edgesdk_command
 from support.litert import LiteRT
 from support.projects import small_net, write_project
@@ -130,6 +133,24 @@ def test_masks(tmp_path):
         Image.fromarray(mask).save(tmp_path / "masks" / f"{number:02}.png")
     result = evaluated(tmp_path, ".")
     assert result["source"] == {"miou": 100} and 93 < result["bundle"]["miou"] <= 100
+
+
+def test_files_of_one_name_in_several_folders_keep_their_own_labels(tmp_path):
+    for number, scene in enumerate("ab"):
+        for kind in ("images", "masks"):
+            (tmp_path / kind / scene).mkdir(parents=True)
+            Image.new("L", (8, 8), number).save(tmp_path / kind / scene / "0.png")
+    samples = open_samples(tmp_path / "images", [Tensor("x", (1, 8, 8, 1), np.dtype(np.uint8))])
+
+    def truth(labels):
+        return find_truth(tmp_path, tmp_path / labels, samples, lambda _: Classes(3, {}, None))
+
+    assert [truth("masks").of(number, sample).max() for number, sample in enumerate(samples)] == [0, 1]
+    (tmp_path / "masks" / "b" / "0.png").unlink()
+    (tmp_path / "half.csv").write_text("a/0.png,1\n")
+    for labels in ("masks", "half.csv"):
+        with pytest.raises(edgesdk.InputError, match=r"one label.*for both"):
+            truth(labels)
 
 
 def test_coco_boxes(tmp_path):
