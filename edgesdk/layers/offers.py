@@ -171,8 +171,10 @@ def _check_arity(layer: Layer, count: int) -> None:
             continue
         wanted = [*(() if implementation.elementwise else ("node",)), *(f"input{at}" for at in range(count))]
         parameters = inspect.signature(implementation.function).parameters.values()
+        # Only an elementwise function is given attributes by keyword.
+        unfilled = [p for p in parameters if not (implementation.elementwise and p.kind is p.KEYWORD_ONLY)]
         try:
-            inspect.Signature([p for p in parameters if p.kind is not p.KEYWORD_ONLY]).bind(*wanted)
+            inspect.Signature(unfilled).bind(*wanted)
         except TypeError:
             name = implementation.function.__name__
             raise InputError(f"the node has {count} input(s), so write: def {name}({', '.join(wanted)})") from None

@@ -50,6 +50,12 @@ def test_the_board_gets_only_what_the_function_uses(tmp_path):
     assert "def scaled" in text and not re.search("123456|edgesdk|halide", text)
 
 
+def test_a_parameter_that_nothing_fills_is_refused(tmp_path):
+    text = "\nlayer = Layer('Op')\n@layer.numpy\ndef f(node, x, *, axis):\n    return x\n"
+    with pytest.raises(InputError, match=r"write: def f\(node, input0\)"):
+        claim(custom_net("Op", axis=2), write_layer(tmp_path, text))
+
+
 def test_a_function_that_needs_the_compiler_is_refused(tmp_path):
     text = "\nlayer = Layer('Op')\n@layer.numpy\ndef f(node, x):\n    return x * layer.version\n"
     with pytest.raises(InputError, match="depends on edgesdk"):
