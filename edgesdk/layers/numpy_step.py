@@ -1,5 +1,8 @@
 """Runs a NumPy layer as a step of edgesdk_runtime.py. This file also runs on boards, so it needs only NumPy."""
 
+# Boards may have Python 3.9, whose zip takes no `strict`.
+# ruff: noqa: B905
+
 from __future__ import annotations
 
 import base64
@@ -29,9 +32,9 @@ def prepare(settings: dict[str, Any]) -> Callable[[list[Any], list[Any]], None]:
     sources, targets = ([_Storage(**tensor) for tensor in settings[side]] for side in ("inputs", "outputs"))
 
     def step(inputs: list[Any], outputs: list[Any]) -> None:
-        arrays = [storage.decode(array) for storage, array in zip(sources, inputs)]  # noqa: B905 - for Python 3.8
-        seen = [storage.info(array, array) for storage, array in zip(sources, arrays)]  # noqa: B905
-        made = [storage.info(array) for storage, array in zip(targets, outputs)]  # noqa: B905
+        arrays = [storage.decode(array) for storage, array in zip(sources, inputs)]
+        seen = [storage.info(array, array) for storage, array in zip(sources, arrays)]
+        made = [storage.info(array) for storage, array in zip(targets, outputs)]
         try:
             returned = function(LayerNode.described(settings["description"], raw, seen, made), *arrays)
         except Exception as error:
@@ -41,7 +44,7 @@ def prepare(settings: dict[str, Any]) -> Callable[[list[Any], list[Any]], None]:
         results = returned if isinstance(returned, (tuple, list)) else [returned]
         if returned is None or len(results) != len(outputs):
             raise ValueError(f"{settings['layer']} must return {len(outputs)} array(s)")
-        for storage, output, result in zip(targets, outputs, map(np.asarray, results)):  # noqa: B905
+        for storage, output, result in zip(targets, outputs, map(np.asarray, results)):
             if result.shape != output.shape:
                 raise ValueError(f"{settings['layer']} returned the shape {result.shape}, not {output.shape}")
             output[...] = storage.encode(result, output.dtype)

@@ -21,7 +21,7 @@ from edgesdk.passes.editor import Editor
 
 Powers = tuple[int, int, int, int]  # Of the input, the mean, the variance and the inverse deviation.
 Polynomial = dict[Powers, Array]
-ONE, INPUT, MEAN, VARIANCE, INVERSE = (0, 0, 0, 0), (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)
+ONE, INPUT, MEAN, VARIANCE = (0, 0, 0, 0), (1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0)
 _INPUT_INVERSE, _MEAN_INVERSE = (1, 0, 0, 1), (0, 1, 0, 1)
 _MOST_LAYERS = 40
 
