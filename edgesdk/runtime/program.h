@@ -6,7 +6,6 @@
 
 #define EDGESDK_FORMAT 1
 #define EDGESDK_WEIGHTS (-1) /* the space that is the mapped weights.bin */
-#define EDGESDK_MAX_ARGUMENTS 128
 #define EDGESDK_MAX_RANK 16
 #define EDGESDK_MAX_BLOCKS 32
 

@@ -174,3 +174,17 @@ def test_code_that_takes_only_int8_is_calibrated_through_its_reference(tmp_path)
     np.testing.assert_allclose(edgesdk.load(bundle).run(*net.samples())[0], net.samples()[0], atol=0.02)
     with pytest.raises(InputError, match="its c code takes only int8"):
         edgesdk.compile(write_project(tmp_path, net, quantization={"bits": 32}, **settings))
+
+
+def test_a_layer_takes_any_number_of_inputs(tmp_path):
+    code = """
+        #include "edgesdk_layer.h"
+        static int execute(edgesdk_layer_node *node) {
+            return !memcpy(node->outputs[0].data, node->inputs[node->input_count - 1].data, node->outputs[0].bytes);
+        }
+        EDGESDK_LAYER(Last, NULL, NULL, execute, NULL)
+        """
+    net = Net()
+    net.op("CUSTOM:Last", net.input((1, 2)), *(np.float32([[number, 1]]) for number in range(300)), shape=(1, 2))
+    (result,) = run(net, write_layer(tmp_path, "\nlayer = Layer('Last')\nlayer.c('last.c')\n", last_c=code))
+    assert result.tolist() == [[299, 1]]

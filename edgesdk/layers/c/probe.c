@@ -9,8 +9,8 @@ extern const edgesdk_adapter edgesdk_probed;
 
 int main(int count, char **words) {
     int tensors = edgesdk_probed.node.input_count;
-    void *instance = NULL, *arguments[1 + EDGESDK_MAX_ARGUMENTS];
-    edgesdk_buffer buffers[EDGESDK_MAX_ARGUMENTS];
+    void *instance = NULL, *arguments[1 + tensors];
+    edgesdk_buffer buffers[1 + tensors]; /* C has no empty arrays */
     edgesdk_context context = {.threads = 1, .instance = &instance}, *pointer = &context;
     arguments[0] = &pointer;
     for (int i = 0; i < tensors; i++) {
