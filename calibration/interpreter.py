@@ -9,6 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from edgesdk.calibration.datasets import Sample
 from edgesdk.graph import Tensor
 from edgesdk.graph.tensor import Array
+from edgesdk.runtime.litert_step import allocate_quietly
 
 
 class LiteRT:
@@ -33,5 +34,5 @@ class LiteRT:
         for detail, tensor in zip(interpreter.get_input_details(), self._inputs, strict=True):
             if tuple(detail["shape"]) != tensor.shape:
                 interpreter.resize_tensor_input(detail["index"], tensor.shape)
-        interpreter.allocate_tensors()
+        allocate_quietly(interpreter)
         return interpreter

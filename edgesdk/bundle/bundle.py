@@ -18,6 +18,7 @@ import numpy as np
 from edgesdk.bundle.archive import Archive
 from edgesdk.bundle.naming import NAME_PATTERN
 from edgesdk.bundle.programs import cached_program, compiler_stamp, program_files, runtime_version
+from edgesdk.bundle.shapes import check_document
 from edgesdk.codegen.cpus import CPUS, Cpu, host_cpu
 from edgesdk.errors import EdgeError, InputError
 from edgesdk.files import PathLike
@@ -174,7 +175,9 @@ class Bundle:
 
     def _document(self, name: str) -> dict[str, Any]:
         with _reading(self.path):
-            return dict(json.loads(self._archive.read(name)))
+            document: dict[str, Any] = json.loads(self._archive.read(name))
+            check_document(name, document)
+            return document
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Joins a program's objects to the C runtime. It needs neither the graph nor Halide, only a linkable folder."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 from edgesdk.codegen.cache import cached, digest
 from edgesdk.codegen.cpus import CPUS
 from edgesdk.codegen.toolchain import RUNTIME, archive, compile_c, link_library, run_linker, toolchain_version, triple
+
+log = logging.getLogger(__name__)
 
 MODEL_ARCHIVE = "model.a"
 _CORE = ("model.c", "checks.c", "frame.c", "threads.c")
@@ -36,6 +39,7 @@ def board_program(linkable: Path) -> Path:
     files = [*sorted(path for path in linkable.iterdir() if path.is_file()), *(RUNTIME / name for name in _SHIPPED)]
 
     def fill(folder: Path) -> None:
+        log.info("linking the board's runner; the first time on a PC, this also builds a C library")
         for path in files:
             shutil.copy(path, folder)
         libraries = [folder / name for name in manifest["libraries"]]

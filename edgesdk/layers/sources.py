@@ -31,6 +31,8 @@ _NEVER_LOCAL = {"edgesdk", "halide", "numpy", *sys.stdlib_module_names}
 def gather(path: Path, module: str | None = None) -> LayerFiles:
     """Runs a layer's file once to learn what else it needs. `module` is its name in an installed package."""
     path = Path(os.path.abspath(path))  # noqa: PTH100 - a link's neighbours are those of the link
+    if not path.exists():
+        raise InputError(f"there is no file {path}; `edgesdk layer new` writes a layer")
     if not path.is_file() or path.suffix != ".py":
         raise InputError(f"{path} is not a Python file; `edgesdk layer new` writes one, for C and OpenCL layers too")
     root = path.parents[module.count(".") + (path.name == "__init__.py")] if module else path.parent

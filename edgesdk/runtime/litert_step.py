@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import importlib
+import os
+import sys
+import threading
 from pathlib import Path
 from typing import Any
 
 # Boards still ship LiteRT under its former name.
 _MODULES = ("ai_edge_litert.interpreter", "tflite_runtime.interpreter")
+_STDERR_LOCK = threading.Lock()
 
 
 def _litert() -> Any:
@@ -17,6 +21,19 @@ def _litert() -> Any:
         except ModuleNotFoundError:
             continue
     raise ImportError("this Python has neither LiteRT nor tflite_runtime: run `pip install ai-edge-litert`")
+
+
+def allocate_quietly(interpreter: Any) -> None:
+    """LiteRT announces XNNPACK on the process's stderr, with no switch for that. Its errors come as exceptions."""
+    if sys.__stderr__ is None:  # In a process that started without one, descriptor 2 may be any file.
+        interpreter.allocate_tensors()
+        return
+    with _STDERR_LOCK, Path(os.devnull).open("wb") as nowhere, os.fdopen(os.dup(2), "wb") as stderr:
+        try:
+            os.dup2(nowhere.fileno(), 2)
+            interpreter.allocate_tensors()
+        finally:
+            os.dup2(stderr.fileno(), 2)
 
 
 class Subgraph:
@@ -34,7 +51,7 @@ class Subgraph:
 
     def _load(self, litert: Any, kernels: Any) -> None:
         interpreter = litert.Interpreter(model_content=self._model, experimental_op_resolver_type=kernels)
-        interpreter.allocate_tensors()
+        allocate_quietly(interpreter)
         self._interpreter = interpreter
         self._inputs = [detail["index"] for detail in interpreter.get_input_details()]
         self._outputs = [detail["index"] for detail in interpreter.get_output_details()]
