@@ -63,6 +63,16 @@ def cached(kind: str, key: str, build: Callable[[Path], object]) -> Path:
     return folder
 
 
+def cached_answer(kind: str, key: str, ask: Callable[[], bool]) -> bool:
+    """A yes or no that is slow to find out."""
+
+    def note(folder: Path) -> None:
+        if ask():
+            (folder / "yes").touch()
+
+    return (cached(kind, key, note) / "yes").exists()
+
+
 def trim(limit_bytes: int) -> None:
     """Removes the least recently used entries, large ones first, until the rest fit. Spares any that may be in use."""
     entries = []

@@ -4,11 +4,10 @@ import contextlib
 import math
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from edgesdk.codegen.cache import cached, digest
+from edgesdk.codegen.cache import cached_answer, digest
 from edgesdk.codegen.objects import compile_kernels
 from edgesdk.codegen.steps import kernel_of
 from edgesdk.errors import InputError
@@ -70,12 +69,13 @@ def _compiles(launch: Launch, context: Context) -> bool:
     """Threads cannot share a kernel that has its author's schedule, or buffers that grow with a thread's part."""
     kernel, _ = kernel_of(launch, context)
 
-    def attempt(folder: Path) -> None:
+    def attempt() -> bool:
         with contextlib.suppress(InputError):
             compile_kernels([kernel])
-            (folder / "yes").touch()
+            return True
+        return False
 
-    return (cached("shareable", kernel.symbol, attempt) / "yes").exists()
+    return cached_answer("shareable", kernel.symbol, attempt)
 
 
 def _key(binding: Binding) -> str:

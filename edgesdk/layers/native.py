@@ -5,7 +5,7 @@ import platform
 import shutil
 from pathlib import Path
 
-from edgesdk.codegen.cache import cached, digest
+from edgesdk.codegen.cache import cached, cached_answer, digest
 from edgesdk.codegen.toolchain import C_FLAGS, link_library, toolchain_version, triple, zig
 from edgesdk.errors import InputError
 from edgesdk.kernels.launch import Context, ForeignLaunch
@@ -58,14 +58,15 @@ def _compiled(binding: Binding, arch: str) -> Code:
 def _needs_cpp_library(objects: list[Path], target: str) -> bool:
     """Building it takes zig half a minute, once for each target, so C++ that links without it goes without."""
 
-    def attempt(folder: Path) -> None:
+    def attempt() -> bool:
         try:
             link_library("trial.so", target, objects)
         except InputError:
             log.info("  a layer needs the C++ standard library, which takes a while to build the first time")
-            (folder / "yes").touch()
+            return True
+        return False
 
-    return (cached("cpp", digest(*map(str, objects)), attempt) / "yes").exists()
+    return cached_answer("cpp", digest(*map(str, objects)), attempt)
 
 
 def _prebuilt(binding: Binding, arch: str) -> Code:
