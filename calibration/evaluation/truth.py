@@ -19,7 +19,7 @@ from edgesdk.calibration.evaluation.metrics import UNLABELLED, Objects
 from edgesdk.calibration.files import find_files
 from edgesdk.errors import InputError
 from edgesdk.graph.tensor import Array
-from edgesdk.postprocess.labels import read_text
+from edgesdk.textfiles import read_text
 
 log = logging.getLogger(__name__)
 Task = Literal["classification", "segmentation", "detection"]

@@ -12,9 +12,10 @@ import numpy as np
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
+from edgesdk.textfiles import MAX_BYTES
+
 log = logging.getLogger(__name__)
 
-MAX_LABEL_BYTES = 16 * 2**20
 
 # Field numbers in TFLite's schema and in its metadata schema, for which LiteRT ships no reader.
 _MODEL_BUFFERS, _MODEL_METADATA, _ENTRY_NAME, _ENTRY_BUFFER, _BUFFER_DATA = 4, 6, 0, 1, 0
@@ -87,7 +88,7 @@ def _labels(subgraph: Table, path: Path) -> tuple[str, ...] | None:
             if _kind(file, _FILE_KIND) in _LABEL_FILES and zipfile.is_zipfile(path):
                 with zipfile.ZipFile(path) as archive:
                     member = archive.getinfo(_bytes(file, _FILE_NAME).decode())
-                    if member.file_size > MAX_LABEL_BYTES:
+                    if member.file_size > MAX_BYTES:
                         raise ValueError(f"its label file has {member.file_size} bytes")
                     return tuple(archive.read(member).decode("utf-8-sig").rstrip().splitlines()) or None
     return None

@@ -1,15 +1,14 @@
-"""Reads class names from text files, as editors and spreadsheets save them."""
+"""Reads class names from text files: plain lists, numbered lists and tables."""
 
 import csv
 import itertools
-import json
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from edgesdk.errors import InputError
+from edgesdk.textfiles import read_text
 
-MAX_BYTES = 16 * 2**20
 MAX_CLASSES = 10**6
 
 # What label files put where a data set skips a number.
@@ -20,20 +19,6 @@ _NUMBER_HEADING = re.compile(r"((class|label)[ _]?)?(id|index|number)|#|label|cl
 _NAME_HEADING = re.compile(r"((class|label|display)[ _]?)?name|label|class")
 # A table's headings may follow this many lines of titles.
 _TITLE_LINES = 10
-
-
-def read_text(path: Path) -> str:
-    """A file in UTF-8 or UTF-16, with or without a byte order mark."""
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than {MAX_BYTES // 2**20} MiB, the limit for a text file")
-        content = path.read_bytes()
-        return content.decode(json.detect_encoding(content))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise InputError(f"{path}, line {line}: this is not UTF-8 text; save the file as UTF-8 or CSV UTF-8") from None
 
 
 def read_labels(path: Path) -> tuple[str, ...]:
