@@ -150,6 +150,7 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", help=", ".join(tables))
     parser.add_argument("--models", nargs="+", choices=SETTINGS)
     arguments = parser.parse_args()
-    for name in arguments.tables or tables:
+    # A child's peak memory starts from its parent's, so the tables that run models in this process come last.
+    for name in sorted(arguments.tables or tables, key=lambda name: name in ("accuracy", "export")):
         with tempfile.TemporaryDirectory() as scratch:
             tables[name](arguments.models or (CLASSIFIERS if name == "memory" else list(SETTINGS)), Path(scratch))
