@@ -38,6 +38,13 @@ SETTINGS = {name: {"preprocess": TORCH} for name in CLASSIFIERS} | {
         "postprocess": {"task": "detection", "format": "yolox"},
     },
 }
+# A child's peak memory starts from its parent's, so a small process stands between this one and the compile.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000)
+"""
 
 
 def config_for(model, folder, **changes):
@@ -60,13 +67,9 @@ def cold_compile(config, folder):
     (folder / "edgesdk.yaml").write_text(json.dumps(config))
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
-        command = [sys.executable, "-m", "edgesdk", "compile", "-q"]
-        child = subprocess.Popen(
-            command, cwd=folder, env=os.environ | {"EDGESDK_CACHE": cache}, stdout=subprocess.DEVNULL
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        assert status == 0, "the compile failed"
-        return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1000
+        command = [sys.executable, "-c", MEASURE, sys.executable, "-m", "edgesdk", "compile", "-q"]
+        usage = subprocess.check_output(command, cwd=folder, env=os.environ | {"EDGESDK_CACHE": cache}, text=True)
+        return time.perf_counter() - start, *map(float, usage.split())
 
 
 def row(*cells):
@@ -150,7 +153,6 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*", help=", ".join(tables))
     parser.add_argument("--models", nargs="+", choices=SETTINGS)
     arguments = parser.parse_args()
-    # A child's peak memory starts from its parent's, so the tables that run models in this process come last.
-    for name in sorted(arguments.tables or tables, key=lambda name: name in ("accuracy", "export")):
+    for name in arguments.tables or tables:
         with tempfile.TemporaryDirectory() as scratch:
             tables[name](arguments.models or (CLASSIFIERS if name == "memory" else list(SETTINGS)), Path(scratch))

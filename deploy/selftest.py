@@ -37,5 +37,5 @@ def _checkpoints(graph: Graph) -> dict[str, Tolerance]:
     if graph.exact:
         return found
     # The last bit of a float can change which element is picked, and so all that follows.
-    choosing = [node for node in graph.nodes if len(node.outputs) > 1 or not node.output.is_real]
+    choosing = [node for node in graph.nodes if len(node.outputs) != 1 or not node.output.is_real]
     return {tensor.name: FLOAT_NETWORK for node in choosing for tensor in node.inputs} | found
