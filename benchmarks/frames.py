@@ -19,7 +19,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.cameras import echo, random_frame
 
 SIDE, PAD, TURNS, CALLS = 416, 114, 40, 10
-CASES = [((1280, 720), None), ((1920, 1080), None), ((1280, 720), (600, 300, 728, 396))]
+CASES = [((1280, 720), None), ((1920, 1080), None), ((640, 480), None), ((1280, 720), (600, 300, 728, 396))]
 
 
 def with_opencv(pixels, crop, buffers):

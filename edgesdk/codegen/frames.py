@@ -41,6 +41,8 @@ class RowKernels:
                 (pictures.blend, 4, "u4 u4 i4 i4 > u1", channels),
                 (pictures.pick, 3, "u1 u1 u1 u1 u1 u1 i4 i4 > u1", {}),
                 (pictures.mix, 4, "u2 i2 i2 i4 > u1", channels),
+                (pictures.widen, 2, "u4 u4 i4 i4 u2 i2 i2 > i2", channels),
+                (pictures.join, 6, "i2 i2 i4 > u1", channels),
             ]
         else:
             listed += [

@@ -6,7 +6,7 @@ the frame with one word for each pixel, and "planes" hold a row of the input wit
 The arithmetic is that of Pillow for its filters, and that of OpenCV for YUV and for its bilinear resize.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import halide as hl
@@ -23,6 +23,12 @@ _FILTER_BITS, _MATRIX_BITS = 22, 20
 _LUMA = (19595, 38470, 7471)
 # The bytes that `pick` writes for a block: two luma values and two chroma pairs for each pixel, from each of two rows.
 _PICKED = BLOCK * 12
+# The values that `widen` writes for a block: two rows of each of up to four channels.
+_WIDE = BLOCK * 8
+# The bilinear kernels' values are expressions of a pixel's block, and of its place in that block.
+_BLOCK, _LANE = hl.Var("block"), hl.Var("lane")
+_X = _BLOCK * BLOCK + _LANE
+_Values = Sequence[hl.Expr]
 
 
 def unpack(cpu: Cpu, *ports: Any, channels: int) -> None:
@@ -112,19 +118,10 @@ def blend(cpu: Cpu, *ports: Any, channels: int) -> None:
     blocks, pitch, upper_weight, lower_weight = map(_number, ports[:4])
     upper, lower, starts, weights, planes = ports[4:]
     _undefined(planes)
-    around, x = hl.Func("around"), hl.Var("x")
-    around[x] = tuple(line[_index(starts[x]) + side] for line in (upper, lower) for side in (0, 1))
-    r = hl.RDom([(0, BLOCK), (0, channels), (0, blocks)])
-    at = r.z * BLOCK + r.x
-    across = [
-        _byte(around[at][n], r.y) * weights[2 * at] + _byte(around[at][n + 1], r.y) * weights[2 * at + 1]
-        for n in (0, 2)
-    ]
-    down = [(value >> 4) * weight >> 16 for value, weight in zip(across, (upper_weight, lower_weight), strict=True)]
-    planes[r.y * pitch + at] = hl.u8((down[0] + down[1] + 2) >> 2)
-
-    _last_update(planes).vectorize(r.x).unroll(r.y)
-    around.compute_at(planes.func, r.z)
+    around = _around((upper, lower), starts)
+    rows = [_blended_across(around, weights, row, channels) for row in (0, 1)]
+    block = _write_blocks(planes, _blended_down(rows[0], rows[1], upper_weight, lower_weight), blocks, pitch)
+    around.compute_at(planes.func, block)
 
 
 def pick(cpu: Cpu, *ports: Any) -> None:
@@ -154,43 +151,43 @@ def pick(cpu: Cpu, *ports: Any) -> None:
 
 
 def mix(cpu: Cpu, *ports: Any, channels: int) -> None:
-    """Planes from what `pick` copied. It interpolates Y, U and V, and so converts one pixel instead of four.
-
-    Weights are the second neighbour's, times -2**15. Values have 7 bits of fraction, and colours 5.
-    """
+    """Planes from what `pick` copied. It interpolates Y, U and V, and so converts one pixel instead of four."""
     blocks, pitch, swapped, lower_weight = map(_number, ports[:4])
     picked, luma_weights, chroma_weights, matrix, planes = ports[4:]
     _undefined(planes)
-    colour, lane, block = hl.Func("colour"), hl.Var("lane"), hl.Var("block")
-    base, x = block * (_PICKED // 2), block * BLOCK + lane
+    rows = [_mixed_across(picked, luma_weights, chroma_weights, row) for row in (0, 1)]
+    _write_blocks(planes, _mixed_down(rows[0], rows[1], lower_weight, swapped, matrix, channels), blocks, pitch)
 
-    def times(value: hl.Expr, factor: hl.Expr) -> hl.Expr:
-        return hl.rounding_mul_shift_right(value, hl.i16(factor), 15)
 
-    def between(one: hl.Expr, other: hl.Expr, weight: hl.Expr) -> hl.Expr:
-        return one + times(one - other, weight)
+def widen(cpu: Cpu, *ports: Any, channels: int) -> None:
+    """The first half of `blend`, or of `mix` if `is_yuv`: two rows at the input's width, for enlarging a picture."""
+    blocks, is_yuv = map(_number, ports[:2])
+    upper, lower, starts, weights, picked, luma_weights, chroma_weights, wide = ports[2:]
+    _undefined(wide)
+    around = _around((upper, lower), starts)
 
-    def half(pair: hl.Expr, which: int) -> hl.Expr:
-        return hl.i16((pair >> 8 if which else pair & 255) << 7)
+    def write(rows: Iterable[_Values], count: hl.Expr) -> hl.RVar:
+        return _write_blocks(wide, [value for pair in zip(*rows, strict=True) for value in pair], count, BLOCK, _WIDE)
 
-    def chroma(which: int) -> hl.Expr:
-        rows = ([picked[base + BLOCK * (2 + 2 * row) + 2 * lane + side] for side in (0, 1)] for row in (0, 1))
-        upper, lower = (between(half(left, which), half(right, which), chroma_weights[x]) for left, right in rows)
-        return between(upper, lower, lower_weight) - hl.i16(128 << 7)
+    write(
+        (_mixed_across(picked, luma_weights, chroma_weights, row) for row in (0, 1)), hl.select(is_yuv != 0, blocks, 0)
+    )
+    block = write(
+        (_blended_across(around, weights, row, channels) for row in (0, 1)), hl.select(is_yuv != 0, 0, blocks)
+    )
+    around.compute_at(wide.func, block)
 
-    pairs = (picked[base + BLOCK * row + lane] for row in (0, 1))
-    upper, lower = (between(half(pair, 0), half(pair, 1), luma_weights[x]) for pair in pairs)
-    factors = [(matrix[n] + 64) >> 7 for n in range(6)]
-    y = times(hl.max(between(upper, lower, lower_weight) - hl.i16(matrix[0] << 7), hl.i16(0)), factors[1])
-    u, v = (hl.select(swapped != 0, chroma(1 - n), chroma(n)) for n in (0, 1))
-    sums = [y + times(v, factors[2]), y + times(u, factors[3]) + times(v, factors[4]), y + times(u, factors[5])]
-    rgb = [hl.saturating_cast(hl.UInt(8), (total + hl.i16(16)) >> 5) for total in sums]
-    colour[lane, block] = tuple([_luma(rgb)] * 2 if channels == 1 else [*rgb, hl.u8(255)][:channels])
-    r = hl.RDom([(0, BLOCK), (0, channels), (0, blocks)])
-    planes[r.y * pitch + r.z * BLOCK + r.x] = hl.mux(r.y, [colour[r.x, r.z][n] for n in range(max(channels, 2))])
 
-    _last_update(planes).vectorize(r.x).unroll(r.y)
-    colour.compute_at(planes.func, r.z).vectorize(lane, BLOCK)
+def join(cpu: Cpu, *ports: Any, channels: int) -> None:
+    """The second half: planes from two rows that `widen` made. Weights are those that `blend` or `mix` would get."""
+    blocks, pitch, is_yuv, swapped, upper_weight, lower_weight = map(_number, ports[:6])
+    upper, lower, matrix, planes = ports[6:]
+    _undefined(planes)
+    rows = [[row[_BLOCK * _WIDE + 2 * n * BLOCK + _LANE] for n in range(4)] for row in (upper, lower)]
+    mixed = _mixed_down(rows[0][:3], rows[1][:3], lower_weight, swapped, matrix, channels)
+    _write_blocks(planes, mixed, hl.select(is_yuv != 0, blocks, 0), pitch)
+    blended = _blended_down(rows[0], rows[1], upper_weight, lower_weight)[:channels]
+    _write_blocks(planes, blended, hl.select(is_yuv != 0, 0, blocks), pitch)
 
 
 def store(cpu: Cpu, *ports: Any, order: tuple[int, ...], channels_first: bool, adds: bool) -> None:
@@ -212,6 +209,73 @@ def store(cpu: Cpu, *ports: Any, order: tuple[int, ...], channels_first: bool, a
     r = hl.RDom([(0, len(order)), (done, width - done)])
     define(r.x, r.y)
     _last_update(row).unroll(r.x)
+
+
+def _around(lines: Sequence[Input], starts: Input) -> hl.Func:
+    around, x = hl.Func("around"), hl.Var("x")
+    around[x] = tuple(line[_index(starts[x]) + side] for line in lines for side in (0, 1))
+    return around
+
+
+def _blended_across(around: hl.Func, weights: Input, row: int, channels: int) -> list[hl.Expr]:
+    """Each channel, with 7 bits of fraction."""
+    left, right = (around[_X][2 * row + side] for side in (0, 1))
+    totals = (_byte(left, n) * weights[2 * _X] + _byte(right, n) * weights[2 * _X + 1] for n in range(channels))
+    return [hl.i16(total >> 4) for total in totals]
+
+
+def _blended_down(upper: _Values, lower: _Values, upper_weight: hl.Expr, lower_weight: hl.Expr) -> list[hl.Expr]:
+    def weighed(value: hl.Expr, weight: hl.Expr) -> hl.Expr:
+        return hl.i16(hl.widening_mul(value, hl.i16(weight)) >> 16)
+
+    totals = (weighed(a, upper_weight) + weighed(b, lower_weight) for a, b in zip(upper, lower, strict=True))
+    return [hl.saturating_cast(hl.UInt(8), (total + hl.i16(2)) >> 2) for total in totals]
+
+
+def _mixed_across(picked: Input, luma_weights: Input, chroma_weights: Input, row: int) -> list[hl.Expr]:
+    """Luma and both chroma values, with 7 bits of fraction."""
+
+    def half(pair: hl.Expr, which: int) -> hl.Expr:
+        return hl.i16((pair >> 8 if which else pair & 255) << 7)
+
+    base = _BLOCK * (_PICKED // 2)
+    luma = picked[base + BLOCK * row + _LANE]
+    left, right = (picked[base + BLOCK * (2 + 2 * row) + 2 * _LANE + side] for side in (0, 1))
+    chroma = (_between(half(left, which), half(right, which), chroma_weights[_X]) for which in (0, 1))
+    return [_between(half(luma, 0), half(luma, 1), luma_weights[_X]), *chroma]
+
+
+def _mixed_down(
+    upper: _Values, lower: _Values, lower_weight: hl.Expr, swapped: hl.Expr, matrix: Input, channels: int
+) -> list[hl.Expr]:
+    """Colours have 5 bits of fraction until they are rounded."""
+    luma, *chroma = (_between(a, b, lower_weight) for a, b in zip(upper, lower, strict=True))
+    factors = [(matrix[n] + 64) >> 7 for n in range(6)]
+    y = _times(hl.max(luma - hl.i16(matrix[0] << 7), hl.i16(0)), factors[1])
+    u, v = (hl.select(swapped != 0, chroma[1 - n], chroma[n]) - hl.i16(128 << 7) for n in (0, 1))
+    sums = [y + _times(v, factors[2]), y + _times(u, factors[3]) + _times(v, factors[4]), y + _times(u, factors[5])]
+    rgb = [hl.saturating_cast(hl.UInt(8), (total + hl.i16(16)) >> 5) for total in sums]
+    return [_luma(rgb)] if channels == 1 else [*rgb, hl.u8(255)][:channels]
+
+
+def _times(value: hl.Expr, factor: hl.Expr) -> hl.Expr:
+    return hl.rounding_mul_shift_right(value, hl.i16(factor), 15)
+
+
+def _between(one: hl.Expr, other: hl.Expr, weight: hl.Expr) -> hl.Expr:
+    """The weight is the other's, times -2**15."""
+    return one + _times(one - other, weight)
+
+
+def _write_blocks(output: Output, values: _Values, blocks: hl.Expr, pitch: Index, step: int = BLOCK) -> hl.RVar:
+    """Stores a vector of each value, `pitch` apart, for blocks that are `step` apart. Returns the loop over blocks."""
+    vectors, r = hl.Func(), hl.RDom([(0, BLOCK), (0, len(values)), (0, blocks)])
+    vectors[_LANE, _BLOCK] = (*values, values[0])  # a tuple needs two
+    output[r.z * step + r.y * pitch + r.x] = hl.mux(r.y, [vectors[r.x, r.z][n] for n in range(len(values) + 1)])
+
+    _last_update(output).vectorize(r.x).unroll(r.y)
+    vectors.compute_at(output.func, r.z).vectorize(_LANE, BLOCK)
+    return r.z
 
 
 def _number(port: Input) -> hl.Expr:

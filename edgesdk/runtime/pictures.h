@@ -13,10 +13,17 @@ typedef struct {
     uint8_t table[]; /* for each channel, what the input stores for each of 256 values */
 } edgesdk_preprocess;
 
-/* kernels/pictures.py. Those that the filter does not use are NULL. */
+/* kernels/pictures.py. Those that the filter does not use are NULL, and a release may lack `widen` and `join`. */
 typedef int (*edgesdk_row_kernel)(void **arguments);
 typedef struct {
-    edgesdk_row_kernel unpack, filter_across, filter_down, accumulate, blend, pick, mix, store;
+    edgesdk_row_kernel unpack;
+    union {
+        edgesdk_row_kernel filter_across, widen;
+    };
+    union {
+        edgesdk_row_kernel filter_down, join;
+    };
+    edgesdk_row_kernel accumulate, blend, pick, mix, store;
 } edgesdk_row_kernels;
 
 /* A picture of size `original`, at `origin` in its frame, is scaled and lies at `corner` on an input of size `input`.

@@ -11,7 +11,7 @@
     call(kernel, (int32_t[])LIST numbers, COUNT(((int32_t[])LIST numbers)), (const void *[])LIST buffers, \
          COUNT(((const void *[])LIST buffers)))
 
-enum { X, Y, BLOCK = 16, PICKED_BYTES = 12, MOST_ARGUMENTS = 12 };
+enum { X, Y, BLOCK = 16, PICKED_BYTES = 12, WIDE_VALUES = 8, MOST_ARGUMENTS = 12 };
 enum { GREY, THREE_BYTES, FOUR_BYTES, SEMIPLANAR, PLANAR, INTERLEAVED };
 
 static const struct format {
@@ -44,7 +44,7 @@ typedef struct {
     uint8_t *planes, *picked;
     uint32_t *lines, *ring;
     int32_t *sums, *chroma_starts;
-    int16_t *luma_weights, *chroma_weights;
+    int16_t *luma_weights, *chroma_weights, *wide;
 } plan;
 
 typedef struct {
@@ -53,9 +53,10 @@ typedef struct {
     const int32_t *matrix;
     const uint8_t *planes[3];
     size_t strides[3], sizes[3];
-    int top, height;
+    int top, height, is_yuv; /* whether YUV is resized before it is converted */
     plan *plan;
     int next_row, held[2]; /* the rows that the ring has reached, and that the two lines hold */
+    int widened[2];        /* the pairs of rows that `wide` holds */
 } job;
 
 static int min(int a, int b) { return a < b ? a : b; }
@@ -114,6 +115,7 @@ static size_t lay_out(plan *self, const edgesdk_preprocess *settings, int width)
     TAKE(chroma_starts, is_opencv * padded);
     TAKE(luma_weights, is_opencv * padded);
     TAKE(chroma_weights, is_opencv * padded);
+    TAKE(wide, is_opencv * padded * WIDE_VALUES * 2);
     TAKE(lines, (size_t)2 * self->line_words);
     TAKE(sums, (size_t)!is_opencv * 4 * self->line_words);
     return end;
@@ -247,18 +249,54 @@ static void blend_row(job *self, int y, uint8_t *planes) {
          (upper, lower, p->taps[X].starts, p->taps[X].weights, planes));
 }
 
-static void mix_row(job *self, int y, uint8_t *planes) {
+static void pick(const job *self, int upper, int lower) {
     const plan *p = self->plan;
     const struct format *format = self->format;
-    int is_interleaved = format->packing == INTERLEAVED, swapped = format->swapped;
-    const int offsets[] = {swapped, !swapped, 2 + !swapped};
+    const int offsets[] = {format->swapped, !format->swapped, 2 + !format->swapped};
     const uint8_t *at[6];
     for (int i = 0; i < 6; i++)
-        at[i] = row_of(self, i / 2, neighbour(self, y, i % 2)) + is_interleaved * offsets[i / 2];
+        at[i] = row_of(self, i / 2, i % 2 ? lower : upper) + (format->packing == INTERLEAVED) * offsets[i / 2];
     CALL(self->kernels->pick, (p->blocks, format->step, format->chroma_step),
          (at[0], at[1], at[2], at[3], at[4], at[5], p->taps[X].starts, p->chroma_starts, p->picked));
-    CALL(self->kernels->mix, (p->blocks, p->pitch, swapped && !is_interleaved, p->taps[Y].weights[2 * y + 1] * -16),
+}
+
+static int picks_v_first(const struct format *format) { return format->swapped && format->packing != INTERLEAVED; }
+
+static void mix_row(job *self, int y, uint8_t *planes) {
+    const plan *p = self->plan;
+    pick(self, neighbour(self, y, 0), neighbour(self, y, 1));
+    CALL(self->kernels->mix, (p->blocks, p->pitch, picks_v_first(self->format), p->taps[Y].weights[2 * y + 1] * -16),
          (p->picked, p->luma_weights, p->chroma_weights, self->matrix, planes));
+}
+
+/* A row of the picture at the input's width. Rows are widened in pairs, once. */
+static const int16_t *wide_row(job *self, int row) {
+    const plan *p = self->plan;
+    int pair = row / 2, upper = 2 * pair, lower = min(upper + 1, self->height - 1);
+    int16_t *wide = p->wide + pair % 2 * p->blocks * BLOCK * WIDE_VALUES;
+    if (self->widened[pair % 2] != pair) {
+        const uint32_t *lines[2] = {0};
+        if (self->is_yuv)
+            pick(self, upper, lower);
+        else
+            lines[0] = held_line(self, upper), lines[1] = held_line(self, lower);
+        CALL(self->kernels->widen, (p->blocks, self->is_yuv),
+             (lines[0], lines[1], p->taps[X].starts, p->taps[X].weights, p->picked, p->luma_weights, p->chroma_weights,
+              wide));
+        self->widened[pair % 2] = pair;
+    }
+    return wide + row % 2 * BLOCK;
+}
+
+/* Gives the bytes of `blend_row` or `mix_row`, and is quicker where the input's rows share the picture's. */
+static void join_row(job *self, int y, uint8_t *planes) {
+    const plan *p = self->plan;
+    const int32_t *weights = p->taps[Y].weights + 2 * y;
+    const int16_t *upper = wide_row(self, neighbour(self, y, 0)), *lower = wide_row(self, neighbour(self, y, 1));
+    CALL(self->kernels->join,
+         (p->blocks, p->pitch, self->is_yuv, picks_v_first(self->format), weights[0],
+          weights[1] * (self->is_yuv ? -16 : 1)),
+         (upper, lower, self->matrix, planes));
 }
 
 static int measure_planes(job *self, const edgesdk_frame *frame) {
@@ -287,7 +325,7 @@ size_t edgesdk_frame_bytes(const edgesdk_frame *frame) {
 int edgesdk_resample(const edgesdk_preprocess *settings, const edgesdk_row_kernels *kernels, void *workspace,
                      const edgesdk_frame *frame, uint8_t *input, edgesdk_placement *place) {
     plan *p = workspace;
-    job self = {.kernels = kernels, .plan = p, .held = {-1, -1}};
+    job self = {.kernels = kernels, .plan = p, .held = {-1, -1}, .widened = {-1, -1}};
     if (measure_planes(&self, frame)) return -1;
     if (!frame->planes[0]) return edgesdk_fail("the frame has no pixels");
     for (int i = 0; i < self.format->planes; i++)
@@ -305,7 +343,11 @@ int edgesdk_resample(const edgesdk_preprocess *settings, const edgesdk_row_kerne
     if (memcmp(&p->geometry, &geometry, sizeof geometry)) p->geometry = geometry, make_plan(p, settings, place);
 
     void (*resample_row)(job *, int, uint8_t *) = is_tall(settings, place) ? filter_tall_row : filter_row;
-    if (settings->filter == FILTER_OPENCV_BILINEAR) resample_row = mixes_yuv(settings, &geometry) ? mix_row : blend_row;
+    if (settings->filter == FILTER_OPENCV_BILINEAR) {
+        int shares_rows = kernels->join && place->original[Y] < 2 * place->scaled[Y];
+        self.is_yuv = mixes_yuv(settings, &geometry);
+        resample_row = shares_rows ? join_row : self.is_yuv ? mix_row : blend_row;
+    }
     int width = settings->size[X], height = settings->size[Y], left = max(0, place->corner[X]);
     int top = max(0, place->corner[Y]), right = left + p->taps[X].count, bottom = top + p->taps[Y].count;
     size_t step = (size_t)width * settings->item_bytes * (settings->channels_first ? 1 : settings->channels);

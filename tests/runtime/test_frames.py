@@ -169,9 +169,10 @@ def test_the_runner_on_arm_gives_the_same_bytes_and_results(interpolation, core,
         content = b"".join(
             np.pad(p, ((0, 0), (0, s - p.shape[1]))).tobytes() for p, s in zip(planes, strides, strict=True)
         )
-        options = ["--format", format, "--size", "101x45", "--stride", str(stride), "--crop", "3,1,101,45"]
-        (expected,) = model.run_frame(even, format, (3, 1, 101, 45))
-        assert frames(*options, "-o", "-", content=content * 2).stdout == expected.tobytes() * 2
+        for crop in ((80, 40, 101, 45), (3, 1, 101, 45)):  # enlarged, and shrunk
+            options = ["--format", format, "--size", "101x45", f"--stride={stride}", "--crop={},{},{},{}".format(*crop)]
+            (expected,) = model.run_frame(even, format, crop)
+            assert frames(*options, "-o", "-", content=content * 2).stdout == expected.tobytes() * 2
         assert json.loads(frames(*options, content=content).stdout) == model.results()
     for wrong, message in (
         ("--stride=9", b"stride of 9"),
