@@ -124,9 +124,9 @@ def rsqrt(x: hl.Expr) -> hl.Expr:
     return hl.select((root == f32(0)) | (flipped == 0), from_bits(flipped), inverse)
 
 
-def _scaled_exp2(fraction: hl.Expr, biased: hl.Expr) -> hl.Expr:
+def _scaled_exp2(fraction: hl.Expr, biased: hl.Expr, factor: int = 1) -> hl.Expr:
     series = (1.0, 0.693146978, 0.24022242, 0.0555073376, 0.00967151798, 0.00132647423)
-    return polynomial(fraction, series) * _power_of_two(biased)
+    return polynomial(fraction, [factor * term for term in series]) * _power_of_two(biased)
 
 
 def exp2(x: hl.Expr, *, negative: bool = False) -> hl.Expr:
@@ -136,12 +136,22 @@ def exp2(x: hl.Expr, *, negative: bool = False) -> hl.Expr:
     return _scaled_exp2(x - whole, biased)
 
 
-def exp(x: hl.Expr) -> hl.Expr:
-    x = between(x, -88, 88.75)
-    whole, biased = _nearest(x * f32(LOG2_E), _EXPONENT_BIAS)
+def _exp_parts(x: hl.Expr, bias: int) -> tuple[hl.Expr, hl.Expr]:
+    """The fraction and the biased whole part of x / ln 2."""
+    whole, biased = _nearest(x * f32(LOG2_E), bias)
     # ln 2 in two parts, the first so short that its product is exact.
     rest = x - whole * f32(0.693359375) - whole * f32(math.log(2) - 0.693359375)
-    return _scaled_exp2(rest * f32(LOG2_E), biased)
+    return rest * f32(LOG2_E), biased
+
+
+def exp(x: hl.Expr) -> hl.Expr:
+    """Infinite from 88.4, where the power of two overflows before the result does."""
+    return _scaled_exp2(*_exp_parts(between(x, -88, 88.75), _EXPONENT_BIAS))
+
+
+def full_exp(x: hl.Expr) -> hl.Expr:
+    """Finite as far as float32 goes, by moving a factor of two from the power to the series."""
+    return _scaled_exp2(*_exp_parts(between(x, -87.5, 88.75), _EXPONENT_BIAS - 1), factor=2)
 
 
 def _exp2_ratio(x: hl.Expr) -> tuple[hl.Expr, hl.Expr, hl.Expr]:

@@ -113,7 +113,7 @@ def evaluate(formula: Formula, operands: Sequence[hl.Expr], *, exact: bool = Tru
 
     Unless `exact`, it need not have the bits of a stored fixed-point graph, and so may be more accurate.
     """
-    on_floats = _ON_FLOATS if exact else _ON_FLOATS | {"gelu": floats.fine_gelu}
+    on_floats = _ON_FLOATS if exact else _ON_FLOATS | {"gelu": floats.fine_gelu, "exp": floats.full_exp}
     known: dict[int, hl.Expr] = {}
 
     def value(part: Formula) -> hl.Expr:

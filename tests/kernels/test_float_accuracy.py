@@ -101,6 +101,13 @@ def test_tiny_results_keep_their_digits_in_float_programs():
     np.testing.assert_allclose(logarithms, special.log_softmax(logits.astype(float), -1), rtol=1e-5)
 
 
+def test_exp_overflows_where_float32_does_in_float_programs():
+    cases, values = Cases(), np.float32([*np.linspace(88, 88.72, 36), 88.73, 1e9, np.inf, -np.inf, np.nan])
+    cases.add_unchecked(Elementwise(apply("exp", X)), [cases.given(values)], Tensor("exp", values.shape, values.dtype))
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(cases.run(exact=False)[0], np.exp(values), rtol=5e-7)
+
+
 def test_an_imported_cosine_is_accurate_for_any_angle():
     net = Net()
     source = net.model(net.op("COS", net.input(inputs().shape)))
