@@ -5,7 +5,7 @@ import os
 import socket
 import subprocess
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import paramiko
@@ -61,17 +61,41 @@ def _open_link(endpoint: Endpoint, resources: ExitStack) -> socket.socket | para
         resources.callback(proxy.wait)
         resources.callback(proxy.kill)
         return resources.enter_context(ours)
-    address = (endpoint.host, endpoint.port)
     try:
         if endpoint.jump:
             jump = connect(endpoint.jump, resources)
-            return jump.open_channel("direct-tcpip", address, ("", 0), timeout=endpoint.timeout)
-        source = (endpoint.bind_address, 0) if endpoint.bind_address else None
-        link = resources.enter_context(socket.create_connection(address, endpoint.timeout, source))
+            return jump.open_channel("direct-tcpip", (endpoint.host, endpoint.port), ("", 0), timeout=endpoint.timeout)
+        link = resources.enter_context(_dial(endpoint))
     except TimeoutError:
         raise
     except (OSError, paramiko.ChannelException) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "text", error)
         raise UnreachableError(f"cannot reach {endpoint}: {cause}") from error
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return link
+
+
+def _dial(endpoint: Endpoint) -> socket.socket:
+    """Tries each of the host's addresses. `socket.create_connection` can choose neither a family nor an interface."""
+    *others, last = socket.getaddrinfo(endpoint.host, endpoint.port, endpoint.family, socket.SOCK_STREAM)
+    for family, *_, address in others:
+        with suppress(OSError):
+            return _dial_address(endpoint, family, address)
+    return _dial_address(endpoint, last[0], last[-1])
+
+
+def _dial_address(endpoint: Endpoint, family: socket.AddressFamily, address: tuple[Any, ...]) -> socket.socket:
+    with ExitStack() as unless_connected:
+        link = unless_connected.enter_context(socket.socket(family))
+        link.settimeout(endpoint.timeout)
+        try:
+            if endpoint.bind_address:
+                link.bind((endpoint.bind_address, 0))
+            elif endpoint.bind_interface:
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, os.fsencode(endpoint.bind_interface))
+        except OSError as error:
+            source = endpoint.bind_address or endpoint.bind_interface
+            raise OSError(error.errno, f"the SSH config binds to {source}: {error.strerror}") from error
+        link.connect(address)
+        unless_connected.pop_all()
     return link

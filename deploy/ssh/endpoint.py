@@ -3,6 +3,7 @@
 import getpass
 import os
 import re
+import socket
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ _DEFAULT_PORT = 22
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 _DEFAULT_KNOWN_HOSTS = "~/.ssh/known_hosts ~/.ssh/known_hosts2"
 _MOST_JUMPS = 8
+_FAMILIES = {"inet": socket.AF_INET, "inet6": socket.AF_INET6}
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,12 @@ class Endpoint:
     accept_new_key: bool
     identity_files: tuple[Path, ...]
     identities_only: bool
+    # The agent's socket, or "" for no agent.
+    agent: str
     password_env: str | None
+    family: socket.AddressFamily
     bind_address: str
+    bind_interface: str
     proxy_command: str | None
     jump: "Endpoint | None"
     # What `edgesdk board forget` calls it.
@@ -76,8 +82,11 @@ def find_endpoint(settings: BoardSettings, label: str, earlier_jumps: str = "", 
         accept_new_key=config.get("stricthostkeychecking") not in ("yes", "true"),
         identity_files=tuple(dict.fromkeys(_identity_files(settings, config, flags))),
         identities_only=config.get("identitiesonly") == "yes",
+        agent=_agent(config.get("identityagent", "SSH_AUTH_SOCK")),
         password_env=settings.password_env,
+        family=_FAMILIES.get(config.get("addressfamily"), socket.AF_UNSPEC),
         bind_address=config.get("bindaddress"),
+        bind_interface=config.get("bindinterface"),
         proxy_command=proxy and expand_tokens(proxy, tokens),
         jump=_last_jump(expand_tokens(jumps, tokens), settings.timeout, depth) if jumps else None,
         label=label,
@@ -90,6 +99,13 @@ def expand_tokens(text: str, tokens: Mapping[str, str]) -> str:
         return re.sub(r"%(.?)", lambda token: tokens[token[1]], text)
     except KeyError as error:
         raise InputError(f"the SSH config has the unknown token %{error.args[0]} in {text}") from None
+
+
+def _agent(setting: str) -> str:
+    """IdentityAgent is a path, `none`, or a variable that holds the path."""
+    if setting == "SSH_AUTH_SOCK" or setting.startswith("$"):
+        return os.environ.get(setting.removeprefix("$"), "")
+    return "" if setting == "none" else setting
 
 
 def _last_jump(hops: str, timeout: float, depth: int) -> Endpoint:

@@ -3,10 +3,11 @@
 import functools
 import getpass
 import os
+import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -67,8 +68,8 @@ def log_in(transport: paramiko.Transport, endpoint: Endpoint) -> None:
     login.attempt("no password", transport.auth_none)
     locked: list[Path] = []
     if login.wants("publickey"):
-        with closing(paramiko.Agent()) as agent:
-            for what, key in _ready_keys(endpoint, agent, locked, login.tried):
+        with socket.socket(socket.AF_UNIX) as link:
+            for what, key in _ready_keys(endpoint, _agent_keys(link, endpoint.agent), locked, login.tried):
                 login.offer_key(what, key)
     password = os.environ.get(endpoint.password_env or "")
     if password is not None:
@@ -89,11 +90,22 @@ def log_in(transport: paramiko.Transport, endpoint: Endpoint) -> None:
     raise BoardError(f"{endpoint} refused the login. Tried {', '.join(login.tried)}. {hint}")
 
 
+def _agent_keys(link: socket.socket, path: str) -> Sequence[paramiko.AgentKey]:
+    """They sign through `link`. `paramiko.Agent` knows only SSH_AUTH_SOCK. As for `ssh`, an agent may be gone."""
+    if not path:
+        return ()
+    agent = paramiko.agent.AgentSSH()
+    with suppress(OSError):
+        link.connect(path)
+        agent._connect(link)  # type: ignore[attr-defined]
+    return agent.get_keys()
+
+
 def _ready_keys(
-    endpoint: Endpoint, agent: paramiko.Agent, locked: list[Path], notes: list[str]
+    endpoint: Endpoint, agent_keys: Sequence[paramiko.AgentKey], locked: list[Path], notes: list[str]
 ) -> Iterator[tuple[str, paramiko.PKey]]:
     """The identity files' keys, then the agent's others. Files that need a passphrase go to `locked`."""
-    held = {key.get_base64(): key for key in agent.get_keys()}
+    held = {key.get_base64(): key for key in agent_keys}
     for path in endpoint.identity_files:
         public = path if path.suffix == ".pub" else path.with_name(f"{path.name}.pub")
         words = public.read_text(errors="replace").split() if public.is_file() else []

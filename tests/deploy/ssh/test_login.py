@@ -1,6 +1,7 @@
 """Each way to log in, on OpenSSH and on Dropbear."""
 
 import getpass
+import os
 import subprocess
 import sys
 import tempfile
@@ -63,6 +64,18 @@ def test_the_agent(root, site, tmp_path, agent):
     make_key(tmp_path / "stranger")
     agent(tmp_path / "stranger", root.folder / "pat")
     status(site, f"pat@127.0.0.1:{root.port}")
+
+
+def test_the_agent_that_the_ssh_config_names(root, site, home, agent, monkeypatch):
+    agent(root.folder / "pat")
+    address, path = f"pat@127.0.0.1:{root.port}", os.environ["SSH_AUTH_SOCK"]
+    ssh_config(home, "IdentityAgent none")
+    status(site, address, expect=3)
+    monkeypatch.setenv("SSH_AUTH_SOCK", f"{path}.gone")
+    monkeypatch.setenv("LAB_AGENT", path)
+    for setting in (path, "$LAB_AGENT"):
+        ssh_config(home, f"IdentityAgent {setting}")
+        status(site, address)
 
 
 def test_an_encrypted_key(root, pat, site, tmp_path, monkeypatch):

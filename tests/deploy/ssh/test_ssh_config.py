@@ -160,6 +160,18 @@ def test_bind_address(lab):
     assert "from 127.0.0.9 " in (lab.machines["right"].folder / "log").read_text()
 
 
+@pytest.mark.parametrize(
+    ("option", "works", "fails", "message"),
+    [("BindInterface", "lo", "absent0", "binds to absent0"), ("AddressFamily", "inet", "inet6", "cannot reach")],
+)
+def test_the_interface_and_the_family(lab, option, works, fails, message):
+    lab.configure(f"Host evm\n {option} {works}\nHost *\n {option} {fails}\n Port {{right}}")
+    assert int(lab.by_edgesdk("evm")) == lab.facts["right"]
+    assert lab.by_ssh("other").returncode
+    with pytest.raises(BoardError, match=message):
+        lab.by_edgesdk("other")
+
+
 def test_tokens_in_an_identity_file(lab, monkeypatch):
     monkeypatch.setenv("LAB", "lab")
     shutil.copy(lab.facts["key"], lab.home / f"lab 100%_{LOOPBACK}_evm")
