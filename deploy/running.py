@@ -28,7 +28,7 @@ def run_samples(
     """Each sample with its outputs, from the live release, which must be the bundle's. `trace` saves every layer."""
     release = deployed_release(board, bundle)
     protocol = Protocol.of(host_program(bundle))
-    runner = board.runner(release.path, "stream", "--threads", threads, python=release.python)
+    runner = board.runner(release["path"], "stream", "--threads", threads, python=release["python"])
     flags = Flag(0) if trace is None else Flag.LAYERS
     frames = (Frame(protocol.request(flags | (Flag.RESET if s.reset else 0), s.inputs), s.reset, s) for s in samples)
     with ExitStack() as stack:

@@ -31,9 +31,9 @@ def time_on_board(
     limits = {"threads": threads, "runs": min(runs, 1_000_000), "seconds": math.ceil(seconds)}
     release = deployed_release(board, bundle)
     # The board's own manifest, since the order of layers can depend on the CPU.
-    listing = f"cat {shlex.quote(release.path)}/manifest.json"
+    listing = f"cat {shlex.quote(release['path'])}/manifest.json"
     manifest = read_manifest(board.shell.retrying(lambda: board.shell.run(listing)))
-    latency, layer_ms = board.shell.retrying(lambda: time_runner(board, release.path, manifest, **limits))
+    latency, layer_ms = board.shell.retrying(lambda: time_runner(board, release["path"], manifest, **limits))
     latency["where"] = describe_place(board, probe_hardware(board))
     return latency, layer_ms, manifest, _time_litert(board, source, **limits) if source else None
 

@@ -17,12 +17,12 @@ from edgesdk.deploy.compare.board_litert import BoardLiteRT
 from edgesdk.deploy.compare.differences import STATUSES, Difference, Finding, same_bytes
 from edgesdk.deploy.compare.operator_check import OperatorCheck
 from edgesdk.deploy.compare.pictures import PictureCheck
-from edgesdk.deploy.releases.installed import Installed, deployed_release
+from edgesdk.deploy.releases.installed import deployed_release
 from edgesdk.deploy.runner.protocol import Flag, Protocol, Values
 from edgesdk.deploy.runner.reference import Reference, bundle_samples
 from edgesdk.deploy.runner.stream import Frame, stream
 from edgesdk.deploy.tolerance import tolerances
-from edgesdk.documents.boards import Comparison, LayerComparison
+from edgesdk.documents.boards import Comparison, Installed, LayerComparison
 from edgesdk.graph.tensor import Array
 
 log = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def compare_board(board: Board, bundle: Bundle, samples: Samples | None, threads
         log.warning("The release is too old to take frames, so preprocessing and results are not compared")
 
     # A damaged release runs too, to show which layer the damage is in.
-    runner = board.runner(release.path, "stream", "--unchecked", "--threads", threads, python=release.python)
+    runner = board.runner(release["path"], "stream", "--unchecked", "--threads", threads, python=release["python"])
     replies = stream(board, runner, protocol, _frames(reference, cases, pictures))
     replies = track(replies, board.name, None if samples is None else len(samples))
     total = failed = 0
@@ -88,8 +88,8 @@ def compare_board(board: Board, bundle: Bundle, samples: Samples | None, threads
     return {
         "passed": not failed and not damage and not unverified,
         "identical": all(layer["status"] == "identical" for layer in layers),
-        "release": release.release,
-        "cpu": release.cpu,
+        "release": release["release"],
+        "cpu": release["cpu"],
         "emulated": board.emulated is not None,
         "damage": damage,
         "samples": total,
@@ -127,7 +127,7 @@ def _examine(board: Board, release: Installed) -> tuple[str | None, bool]:
     """What the runner says of a release whose files fail their checksums, and whether it takes frames."""
     try:
         info = board.shell.retrying(
-            lambda: board.shell.run(board.runner(release.path, "info", python=release.python), patient=True)
+            lambda: board.shell.run(board.runner(release["path"], "info", python=release["python"]), patient=True)
         )
     except CheckError as error:
         return str(error).removeprefix("runner: "), False

@@ -30,13 +30,13 @@ class Deployment:
         bundle, hardware = self._bundle, probe_hardware(board)
         cpu = choose_cpu(hardware, bundle.cpu)
         before, project = live_release(board, bundle.name), self._project
-        if before and before.project not in ("", project) and not self._replace:
-            if before.identity != bundle.identity:
+        if before and before["project"] not in ("", project) and not self._replace:
+            if before["identity"] != bundle.identity:
                 raise InputError(
                     f"{board.name} has another project's model called {bundle.name}. "
                     "Give --replace to replace it, or set another `name` in the config"
                 )
-            project = before.project  # The very same model replaces nothing, and stays its owner's.
+            project = before["project"]  # The very same model replaces nothing, and stays its owner's.
         if cpu != bundle.cpu:
             log.info("%s: the bundle is for %s; building for the board's %s", board.name, bundle.cpu.title, cpu.title)
         release = self._release(cpu, project)
@@ -53,7 +53,7 @@ class Deployment:
 
         name, path = board.shell.retrying(install).splitlines()[-1].split(" is live at ", 1)
         return {
-            "status": "unchanged" if before and before.release == name else "installed",
+            "status": "unchanged" if before and before["release"] == name else "installed",
             "release": name,
             "path": path,
             "cpu": cpu.name,

@@ -1,29 +1,11 @@
 """The releases that a board holds: listing them, rolling back and removing."""
 
 import shlex
-from dataclasses import dataclass
 
 from edgesdk.base.errors import CheckError, InputError
 from edgesdk.bundle import Bundle
 from edgesdk.deploy.boards.board import SCRIPTS, Board, keyed_lines
-
-
-@dataclass(frozen=True)
-class Installed:
-    model: str
-    # Its number on the board, a dash and the digest of its files.
-    release: str
-    path: str
-    live: bool
-    identity: str
-    project: str
-    cpu: str
-    python: bool
-
-    @property
-    def number(self) -> int:
-        number = self.release.partition("-")[0]
-        return int(number) if number.isdecimal() else 0
+from edgesdk.documents.boards import Installed
 
 
 def list_releases(board: Board, model: str = "") -> list[Installed]:
@@ -33,13 +15,23 @@ def list_releases(board: Board, model: str = "") -> list[Installed]:
         facts = {key: values[0] for key, values in keyed_lines(block).items()}
         if path := facts.get("release"):
             *_, name, _, release = path.split("/")
-            identity, project, cpu, python = (facts.get(key, "") for key in ("identity", "project", "cpu", "python"))
-            found.append(Installed(name, release, path, "live" in facts, identity, project, cpu, python == "yes"))
-    return sorted(found, key=lambda each: (each.model, -each.number))
+            found.append(
+                Installed(
+                    model=name,
+                    release=release,
+                    path=path,
+                    live="live" in facts,
+                    identity=facts.get("identity", ""),
+                    project=facts.get("project", ""),
+                    cpu=facts.get("cpu", ""),
+                    python=facts.get("python") == "yes",
+                )
+            )
+    return sorted(found, key=lambda each: (each["model"], -_number(each)))
 
 
 def live_release(board: Board, model: str) -> Installed | None:
-    return next((release for release in list_releases(board, model) if release.live), None)
+    return next((release for release in list_releases(board, model) if release["live"]), None)
 
 
 def deployed_release(board: Board, bundle: Bundle) -> Installed:
@@ -48,9 +40,9 @@ def deployed_release(board: Board, bundle: Bundle) -> Installed:
     fix = f"Run `edgesdk deploy --board {shlex.quote(board.name)}`"
     if live is None:
         raise CheckError(f"{bundle.name} is not deployed on {board.name}. {fix}")
-    if live.identity != bundle.identity:
+    if live["identity"] != bundle.identity:
         raise CheckError(
-            f"{board.name} holds another release of {bundle.name} (identity {live.identity[:12] or 'unknown'}) than "
+            f"{board.name} holds another release of {bundle.name} (identity {live['identity'][:12] or 'unknown'}) than "
             f"the local bundle ({bundle.identity[:12]}). {fix}"
         )
     return live
@@ -59,14 +51,14 @@ def deployed_release(board: Board, bundle: Bundle) -> Installed:
 def roll_back(board: Board, model: str) -> Installed:
     """Makes the release before the live one live, once it has passed its checks."""
     releases = list_releases(board, model)
-    live = next((release for release in releases if release.live), None)
+    live = next((release for release in releases if release["live"]), None)
     if live is None:
         raise InputError(f"there is no model called {model} on {board.name}")
-    target = next((release for release in releases if release.number < live.number), None)
+    target = next((release for release in releases if _number(release) < _number(live)), None)
     if target is None:
         raise InputError(f"{model} has no earlier release on {board.name} to go back to")
     # The target is named, so that a retry goes no further back.
-    board.shell.retrying(lambda: _manage(board, "rollback", model, "--to", target.release))
+    board.shell.retrying(lambda: _manage(board, "rollback", model, "--to", target["release"]))
     return target
 
 
@@ -76,7 +68,12 @@ def remove_releases(board: Board, model: str, *, keep_live: bool) -> list[Instal
         raise InputError(f"there is no model called {model} on {board.name}")
     action = "prune" if keep_live else "remove"
     board.shell.retrying(lambda: list_releases(board, model) and _manage(board, action, model))
-    return [release for release in releases if not (keep_live and release.live)]
+    return [release for release in releases if not (keep_live and release["live"])]
+
+
+def _number(release: Installed) -> int:
+    number = release["release"].partition("-")[0]
+    return int(number) if number.isdecimal() else 0
 
 
 def _manage(board: Board, action: str, model: str, *options: str) -> str:

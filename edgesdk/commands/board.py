@@ -1,7 +1,6 @@
 """The `edgesdk board` commands. None needs a bundle."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from typing import Any, TypeVar, cast
 
 from edgesdk.base.errors import BoardError, InputError
@@ -23,7 +22,6 @@ from edgesdk.documents.boards import (
     ForgottenKey,
     ListedBoard,
     Outcome,
-    ReleaseSummary,
     Removal,
     Rollback,
     SavedBoard,
@@ -79,7 +77,7 @@ def board_status(board: BoardNames, *, config: ConfigLike = None) -> Outcome[Boa
     """Lists each model's releases, newest first."""
 
     def status(board: Board) -> BoardStatus:
-        return {"releases": [cast(ReleaseSummary, asdict(release)) for release in list_releases(board)]}
+        return {"releases": list_releases(board)}
 
     return _on_each(board, Directory.without_bundle(config), status)
 
@@ -92,7 +90,7 @@ def rollback(board: BoardNames, model: str | None = None, *, config: ConfigLike 
 
     def go_back(board: Board) -> Rollback:
         target = roll_back(board, model or _only_model(board))
-        return {"model": target.model, "release": target.release}
+        return {"model": target["model"], "release": target["release"]}
 
     return _on_each(board, directory, go_back)
 
@@ -101,7 +99,7 @@ def remove_model(board: BoardNames, model: str, *, old: bool = False, config: Co
     """Deletes a model from the board. With `old`, only its releases that are not live."""
 
     def remove(board: Board) -> Removal:
-        return {"model": model, "removed": [each.release for each in remove_releases(board, model, keep_live=old)]}
+        return {"model": model, "removed": [each["release"] for each in remove_releases(board, model, keep_live=old)]}
 
     return _on_each(board, Directory.without_bundle(config), remove)
 
@@ -123,7 +121,7 @@ def _on_each(names: BoardNames, directory: Directory, job: Callable[[Board], _Ro
 
 
 def _only_model(board: Board) -> str:
-    models = sorted({release.model for release in list_releases(board)})
+    models = sorted({release["model"] for release in list_releases(board)})
     if len(models) != 1:
         raise InputError(f"name the model with --model; {board.name} has {', '.join(models) or 'none'}")
     return models[0]

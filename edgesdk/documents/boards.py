@@ -81,8 +81,11 @@ class BoardCheck(BoardRow, Hardware, Software):
     pass
 
 
-class ReleaseSummary(TypedDict):
+class Installed(TypedDict):
+    """A release that a board holds."""
+
     model: str
+    # Its number on the board, a dash and the digest of its files.
     release: str
     path: str
     live: bool
@@ -93,7 +96,7 @@ class ReleaseSummary(TypedDict):
 
 
 class BoardStatus(BoardRow):
-    releases: list[ReleaseSummary]
+    releases: list[Installed]
 
 
 class Rollback(BoardRow):
