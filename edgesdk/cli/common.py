@@ -25,7 +25,7 @@ BundleOption = Annotated[
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON document.")]
 InputsArgument = Annotated[
-    list[str], typer.Argument(metavar="INPUT...", help="Images, folders, globs, .npy or .npz files.")
+    list[str], typer.Argument(metavar="INPUT...", help="Images, videos, WAV, .npy or .npz files, folders or globs.")
 ]
 OutputsOption = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the model's outputs.")

@@ -14,18 +14,20 @@ from edgesdk.config.preprocess import Preprocess
 from edgesdk.data.datasets import open_samples
 from edgesdk.graph import Quantization, Tensor
 from edgesdk.postprocess.results import Interpreter
+from support.command import edgesdk_command
+from support.litert import LiteRT, sqnr
+from support.projects import small_net, write_project
+from support.tflite import Net
 
 IMAGE = Tensor("image", (1, 8, 8, 3), np.dtype(np.uint8))
 AUDIO = Tensor("audio", (1, 100), np.dtype(np.float32))
 LEVELS = range(20, 240, 20)
 
 
-def write_video(path, codec="h264", rotation=0):
+def write_video(path, codec="h264"):
     """Each frame is one grey level, in its left half."""
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, 12, width=64, height=48)
-        if rotation:
-            stream.set_display_rotation(rotation)
         for level in LEVELS:
             pixels = np.pad(np.full((48, 32, 3), level, np.uint8), ((0, 0), (0, 32), (0, 0)))
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
@@ -33,7 +35,18 @@ def write_video(path, codec="h264", rotation=0):
     return path
 
 
-@pytest.mark.parametrize(("name", "codec"), [("a.mp4", "h264"), ("a.MKV", "h264"), ("a.avi", "mpeg4")])
+def write_frame(path, pixels, format, degrees=0, mirrored=False):
+    """A video of one frame, without loss."""
+    with av.open(path, "w") as container:
+        stream = container.add_stream("ffv1", 12, width=pixels.shape[1], height=len(pixels), pix_fmt=format)
+        stream.set_display_rotation(degrees, hflip=mirrored)
+        container.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels, format)), *stream.encode()])
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp4", "h264"), ("a.MKV", "h264"), ("a.avi", "mpeg4"), ("a.ts", "h264"), ("a.h265", "hevc")]
+)
 def test_each_frame_is_a_sample_in_order(tmp_path, name, codec):
     write_video(tmp_path / name, codec)
     samples = pickle.loads(pickle.dumps(open_samples(tmp_path, [IMAGE])))
@@ -42,10 +55,22 @@ def test_each_frame_is_a_sample_in_order(tmp_path, name, codec):
     np.testing.assert_allclose(shown, [LEVELS[7], LEVELS[2]], atol=4)
 
 
-def test_a_phones_video_is_turned_upright(tmp_path):
-    *_, last = open_samples(write_video(tmp_path / "a.mp4", rotation=-90), [IMAGE])
-    assert last.picture.framing.original == (48, 64)
-    assert last.inputs[0][0, 1].min() > 200 and last.inputs[0][0, 6].max() < 20
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, -90])
+def test_a_phones_video_is_turned_and_mirrored(tmp_path, degrees, mirrored):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 10), np.uint8)
+    (sample,) = open_samples(write_frame(tmp_path / "a.mkv", pixels, "gray", degrees, mirrored), [IMAGE])
+    turned = np.rot90(pixels, degrees // 90)
+    np.testing.assert_array_equal(np.asarray(sample.picture.load())[..., 0], turned[:, ::-1] if mirrored else turned)
+
+
+def test_a_thermal_video_keeps_its_counts(tmp_path):
+    counts = np.arange(8000, 8060, dtype=np.uint16).reshape(6, 10)
+    path, tensor = write_frame(tmp_path / "a.mkv", counts, "gray16le"), Tensor("heat", (1, 6, 10, 1), AUDIO.dtype)
+    (sample,) = open_samples(path, [tensor], Preprocess(mean=0, std=1, bit_depth="raw"))
+    np.testing.assert_array_equal(sample.inputs[0][0, ..., 0], counts)
+    with pytest.raises(InputError, match="depth is unclear"):
+        list(open_samples(path, [tensor], Preprocess(mean=0, std=255)))
 
 
 def test_a_video_is_annotated_as_a_video_that_is_not_read_back(tmp_path):
@@ -94,3 +119,30 @@ def test_a_sound_must_suit_the_model(tmp_path):
     assert len(open_samples(tmp_path, [AUDIO], Preprocess(sample_rate=44100))) == 1
     with pytest.raises(InputError, match="spectrogram"):
         open_samples(tmp_path, [IMAGE])
+
+
+def video_project(folder):
+    net, path = small_net("float32"), write_video(folder / "a.mp4")
+    inputs = [sample.inputs[0] / np.float32(255) for sample in open_samples(path, [IMAGE])]
+    return net, path, inputs, {"preprocess": {"mean": 0, "std": 255}, "postprocess": {"task": "classification"}}
+
+
+def sound_project(folder):
+    net, sound = Net(), np.random.default_rng(0).integers(-9000, 9000, 4000, np.int16)
+    net.dense(net.input(AUDIO.shape), 4)
+    wavfile.write(folder / "a.wav", 16000, sound)
+    return net, folder / "a.wav", sound.reshape(-1, *AUDIO.shape) / np.float32(2**15), {}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("project", [video_project, sound_project])
+def test_a_recording_goes_from_calibration_to_a_board(tmp_path, project):
+    net, path, inputs, settings = project(tmp_path)
+    write_project(tmp_path, net, calibration={"data": path.name}, **settings)
+    edgesdk_command("compile", cwd=tmp_path)
+    for command in (["deploy"], ["run", path, "-o", "out.npz"], ["compare", path]):
+        printed = edgesdk_command(*command, "--board", "virtual", cwd=tmp_path).stdout
+    assert f"identical on {len(inputs)} samples" in printed
+    (outputs,) = np.load(tmp_path / "out.npz").values()
+    expected = np.stack([LiteRT(net.model()).run(x)[0] for x in inputs])
+    assert sqnr(expected, outputs.reshape(expected.shape)) > 30
