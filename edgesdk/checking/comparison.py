@@ -299,5 +299,5 @@ def _coverage_text(left_out: Mapping[Segment, str | None], frames: int, runtime:
     others = {node: reason for segment, reason in left_out.items() for node in segment.nodes if node not in checked}
     reasons = ", ".join(f"{count} {reason}" for reason, count in Counter(others.values()).items())
     text = f"checked against {runtime}, layer by layer on {counted(frames, 'sample')}: "
-    text += f"{len(checked)} of {counted(len(checked) + len(others), 'source operator')}"
+    text += f"{len(checked):,} of {counted(len(checked) + len(others), 'source operator')}"
     return f"{text}; left out: {reasons}" if reasons else text

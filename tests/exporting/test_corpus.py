@@ -16,7 +16,7 @@ def exhaustive(*values):
 @pytest.mark.parametrize(
     ("model", "least_db", "every"),
     [
-        ("MobileNetV3-Large", 18, 4),
+        ("MobileNetV3-Large", 19.9, 4),
         exhaustive("MobileNetV2", 22.7, 1),
         exhaustive("EfficientNet-B0", 18, 1),
         exhaustive("DeiT-Tiny", 18, 1),

@@ -11,13 +11,17 @@ from support.onnx_corpus import SETTINGS, frames, worst_sqnr
 
 pytestmark = pytest.mark.slow
 
+# On these, ONNX Runtime with and without its optimizations agrees with itself to only 86 and 103 dB.
+NOISY_DB = {"yunet_dynamic": 84, "ppocr_v4_det": 94}
+
 
 @pytest.mark.parametrize("name", [name for name in SETTINGS if name not in ("mobilenet_v2_qdq", "minilm")])
 def test_agrees_with_onnx_runtime_in_float(tmp_path, name):
     path = needs.corpus(f"onnx/{name}.onnx")
     config = {"model": path, "target": "host", "quantization": {"bits": 32}, **SETTINGS[name]}
     bundle = edgesdk.compile(config, tmp_path / "model.edge")
-    assert worst_sqnr(path, name, bundle, edgesdk.load(bundle.path), frames(needs.corpus(), name, 4)) > 80
+    found = worst_sqnr(path, name, bundle, edgesdk.load(bundle.path), frames(needs.corpus(), name, 4))
+    assert found > NOISY_DB.get(name, 100)
 
 
 @pytest.mark.parametrize(
