@@ -148,7 +148,13 @@ def _lines(path: Path) -> list[str]:
 
 
 def _append(path: Path, line: str) -> None:
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    unfinished = any(not last.endswith("\n") for last in _lines(path)[-1:])
-    with path.open("a", encoding="utf-8") as file:
-        file.write("\n" * unfinished + line)
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        unfinished = any(not last.endswith("\n") for last in _lines(path)[-1:])
+        with path.open("a", encoding="utf-8") as file:
+            file.write("\n" * unfinished + line)
+    except OSError as error:
+        raise BoardError(
+            f"cannot remember the host key in {path}, so a change would go unnoticed: {error.strerror}. "
+            "Add the key there, or set HOME or the SSH config's UserKnownHostsFile to a place that you can write"
+        ) from None

@@ -132,6 +132,12 @@ def test_a_key_that_ssh_remembered_is_known_and_its_change_refused(lab, options)
     assert int(lab.by_edgesdk("evm")) == lab.facts["right"]
 
 
+def test_a_key_that_cannot_be_remembered_is_refused(lab):
+    lab.configure("Host evm\n Port {right}\n UserKnownHostsFile {home}/.ssh/config/keys")
+    with pytest.raises(BoardError, match="cannot remember the host key"):
+        lab.by_edgesdk("evm")
+
+
 def test_keys_from_a_command(lab):
     key = (lab.machines["right"].folder / "host_key.pub").read_text().strip()
     text = f'Host evm\n Port {{PORT}}\n KnownHostsCommand /bin/echo %H "{key}"'
