@@ -9,6 +9,7 @@ import hashlib
 import os
 import secrets
 import shutil
+import stat
 import tempfile
 import time
 import zlib
@@ -31,7 +32,21 @@ _SUFFIX = ".v2"
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("EDGESDK_CACHE") or platformdirs.user_cache_dir("edgesdk")).absolute()
+    return Path(os.environ.get("EDGESDK_CACHE") or _default_folder()).absolute()
+
+
+def _default_folder() -> Path:
+    """The user's cache folder, or a private temporary one if the home folder is read-only or absent."""
+    usual = Path(platformdirs.user_cache_dir("edgesdk")).absolute()
+    nearest = next(filter(os.path.exists, (usual, *usual.parents)))
+    if nearest.is_dir() and os.access(nearest, os.W_OK):
+        return usual
+    temporary = Path(tempfile.gettempdir(), f"edgesdk-cache-{os.getuid()}")
+    with contextlib.suppress(FileExistsError):
+        temporary.mkdir(0o700)
+    # The cache holds code that will run, so a folder that someone else could have filled will not do.
+    found = temporary.lstat()
+    return temporary if (found.st_uid, found.st_mode) == (os.getuid(), stat.S_IFDIR | 0o700) else usual
 
 
 def digest(*parts: str | bytes) -> str:

@@ -163,6 +163,20 @@ def test_a_damaged_note_is_forgotten(tmp_path, damage):
     assert read_note("test", "a") is None
 
 
+def test_without_a_writable_home_the_cache_is_a_private_temporary_folder(tmp_path, monkeypatch):
+    for name in ("EDGESDK_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", os.devnull)  # Not even root can write there.
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    entry, folder = cached("test", "a", lambda draft: (draft / "file").touch()), cache_folder()
+    assert entry.is_relative_to(folder) and folder.parent == tmp_path and folder.stat().st_mode & 0o777 == 0o700
+    folder.chmod(0o777)
+    assert cache_folder().is_relative_to(os.devnull)
+    folder.rename(tmp_path / "elsewhere").chmod(0o700)
+    folder.symlink_to(tmp_path / "elsewhere")
+    assert cache_folder().is_relative_to(os.devnull)
+
+
 def test_zig_keeps_nothing_at_home_and_its_damage_is_found(tmp_path, home, monkeypatch):
     def library(number):
         source = f"#include <stdlib.h>\nint edgesdk_f(char *text) {{ return atoi(text) + {number}; }}"
