@@ -14,6 +14,7 @@ from edgesdk.data.videos import VIDEO_SUFFIXES
 
 log = logging.getLogger(__name__)
 
+SAMPLE_SUFFIXES = IMAGE_SUFFIXES | ARRAY_SUFFIXES | VIDEO_SUFFIXES | SOUND_SUFFIXES
 # What file managers and archivers leave in a folder, besides names that start with a dot.
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 # Pictures with results drawn on them are never read back from a folder.
@@ -36,7 +37,7 @@ def _expand(path: Path, quiet: bool) -> list[Path]:
         raise InputError(f"no file matches {path}" if glob.has_magic(str(path)) else f"{path} does not exist")
     usable = [file for file in found if file.suffix.lower() in IMAGE_SUFFIXES | ARRAY_SUFFIXES]
     # A phone leaves a short video beside each photo, and its frames would outnumber the photos.
-    usable = usable or [file for file in found if file.suffix.lower() in VIDEO_SUFFIXES | SOUND_SUFFIXES]
+    usable = usable or [file for file in found if file.suffix.lower() in SAMPLE_SUFFIXES]
     others = sorted(set(found) - set(usable))
     if not usable:
         raise InputError(

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from edgesdk.base.errors import InputError
 from edgesdk.base.textfiles import read_text
-from edgesdk.data.arrays import ARRAY_SUFFIXES
-from edgesdk.data.images import IMAGE_SUFFIXES
+from edgesdk.data.files import SAMPLE_SUFFIXES
 
 LABEL_NAMES = ("labels", "label", "class", "classes", "class_id", "targets", "target", "y", "masks", "mask")
 _LABEL_HEADINGS = (*LABEL_NAMES, "label_id", "class_name", "label_name", "category", "category_id")
@@ -30,7 +29,7 @@ def read_table(path: Path) -> dict[str, str]:
         raise InputError(f"{path}: expected a file and its label on every line")
     file, label = _columns(rows[:first], rows[first], path)
     table: dict[str, str] = {}
-    for number, row in enumerate(rows[first:], first + 1):
+    for number, row in enumerate(rows, 1):
         if file < len(row) and _is_file(row[file]):
             if label >= len(row) or not row[label]:
                 raise InputError(f"{path}, line {number}: {row[file]} has no label")
@@ -40,7 +39,7 @@ def read_table(path: Path) -> dict[str, str]:
 
 
 def _is_file(cell: str) -> bool:
-    return Path(cell).suffix.lower() in (*IMAGE_SUFFIXES, *ARRAY_SUFFIXES)
+    return Path(cell).suffix.lower() in SAMPLE_SUFFIXES
 
 
 def _is_entry(row: list[str]) -> bool:

@@ -8,6 +8,7 @@ from PIL import Image
 
 from edgesdk.base.errors import InputError
 from edgesdk.commands.evaluate.ground_truth import Classes, find_truth
+from edgesdk.commands.evaluate.tables import read_table
 from edgesdk.data.datasets import open_samples
 from edgesdk.graph import Tensor
 
@@ -34,6 +35,14 @@ def truths(folder, files, labels=None, names=(), count=None, offset=None):
 )
 def test_class_folders_match_names_before_numbers(tmp_path, folders, names, offset, expected):
     assert truths(tmp_path, [f"{folder}/a.png" for folder in folders], names=names, offset=offset) == expected
+
+
+def test_a_table_labels_recordings_too_and_drops_no_file(tmp_path):
+    (table := tmp_path / "labels.csv").write_text("file,label\na.wav,yes\nb.MP4,no\n")
+    assert read_table(table) == {"a.wav": "yes", "b.MP4": "no"}
+    table.write_text("file,label\na.png,\nb.png,no\n")
+    with pytest.raises(InputError, match=r"line 2: a\.png has no label"):
+        read_table(table)
 
 
 def test_alphabetical_order_never_contradicts_the_names(tmp_path):
