@@ -53,6 +53,12 @@ def issue_cycles(cpu: Cpu, counts: Mapping[str, float]) -> float:
     )
 
 
+def spare_slots(cpu: Cpu, counts: Mapping[str, float]) -> float:
+    """How many more instructions could start during that time."""
+    issued = sum(count * getattr(cpu.pipeline.issue, kind) for kind, count in counts.items())
+    return float(issue_cycles(cpu, counts) * cpu.pipeline.width - issued * (1 + _FRICTION))
+
+
 def compiled_cycles(cpu: Cpu, **counts: float) -> float:
     """The same for code that Halide and LLVM write."""
     return issue_cycles(cpu, counts) * (_COMPILED_IN_ORDER if cpu.pipeline.in_order else _COMPILED_OUT_OF_ORDER)

@@ -38,6 +38,9 @@ class Loop:
     advance: list["Instruction | Loop"] = field(default_factory=list)
 
 
+Code = list[Instruction | Loop]
+
+
 def part(register: str, bank: str) -> str:
     """Another view of a register, such as `d7` of `v7`."""
     return bank + register[1:]
@@ -53,7 +56,8 @@ class Assembler:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
-        self.code: list[Instruction | Loop] = []
+        self.code = Code()
+        self.stack_bytes = 0
         self._numbers = itertools.count(FIRST_VIRTUAL)
         self._half_loads = itertools.count()
 
@@ -138,7 +142,7 @@ class Assembler:
         self(f"str {part(vector, PARTS[size])}, {self.operand(address, size)}")
 
     @contextmanager
-    def into(self, code: list[Instruction | Loop]) -> Iterator[None]:
+    def into(self, code: Code) -> Iterator[None]:
         outer, self.code = self.code, code
         yield
         self.code = outer

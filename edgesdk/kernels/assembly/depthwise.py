@@ -19,6 +19,7 @@ from edgesdk.graph.tensor import Array, Shape
 from edgesdk.kernels.assembly import dialects
 from edgesdk.kernels.assembly.assembler import Address, Assembler
 from edgesdk.kernels.assembly.calling import SYMBOL, Call, covering
+from edgesdk.kernels.assembly.overlapped_lookup import TABLE_BYTES, OverlappedLookup
 from edgesdk.kernels.assembly.products import INT16_WEIGHT
 from edgesdk.kernels.assembly.rounding import Requantization, Rounder, Rounding
 from edgesdk.targets.pipelines import Pipeline
@@ -152,6 +153,12 @@ class DepthwiseRoutine:
         call = Call(asm, 3)
         top = call.times(call.begins[2], window.stride[0])
         asm.add(top, top, -window.padding[0])
+        lookup = None
+        if tile.rounding.looks_up:
+            places = itertools.product(range(tile.pixels), range(tile.rows))
+            offsets = [row * row_bytes + pixel * self.image[3] for pixel, row in places]
+            lookup = OverlappedLookup(asm, asm.pointer(Address(call.weights)), call.output, offsets, CHANNELS)
+            asm.add(call.weights, call.weights, TABLE_BYTES)
 
         with covering(
             asm, call.extents[2], tile.rows, {top: window.stride[0], call.output: row_bytes}, is_pipelined=False
@@ -159,8 +166,10 @@ class DepthwiseRoutine:
             for first, count in self._columns():
                 column = asm.constant(first)
                 with asm.loop(asm.scalar(), count, is_pipelined=False) if count > 1 else asm.into(asm.code):
-                    self._blocks(asm, call, top, column, first)
+                    self._blocks(asm, call, top, column, first, lookup)
                     asm.add(column, column, tile.pixels)
+        if lookup:
+            lookup.finish()
         return dialects.function(asm, SYMBOL)
 
     def _columns(self) -> Iterator[tuple[int, int]]:
@@ -176,7 +185,9 @@ class DepthwiseRoutine:
             firsts = list(group)
             yield firsts[0], len(firsts)
 
-    def _blocks(self, asm: Assembler, call: Call, top: str, column: str, first: int) -> None:
+    def _blocks(
+        self, asm: Assembler, call: Call, top: str, column: str, first: int, lookup: OverlappedLookup | None
+    ) -> None:
         """All channels of the tile at `top` and `column`, whose padding is that of the tile at column `first`."""
         tile, window = self.tile, self.tile.window
         _, height, width, channels = self.image
@@ -192,9 +203,8 @@ class DepthwiseRoutine:
             asm(f"csel {pointer}, {pointer}, {call.weights}, lo")
         padding, block = asm.pointer(Address(call.weights)), asm.pointer(Address(call.weights, self.padding_bytes))
         outputs = [asm.scalar(f"add $, {call.output}, {call.times(column, channels * stored)}")]
-        outputs += [
-            asm.pointer(Address(outputs[0], row * self.width * channels * stored)) for row in range(1, tile.rows)
-        ]
+        for row in range(1, 1 if lookup else tile.rows):
+            outputs.append(asm.pointer(Address(outputs[0], row * self.width * channels * stored)))
 
         def inputs(line: int, at: int) -> Address:
             place = first * window.stride[1] - window.padding[1] + at
@@ -204,7 +214,11 @@ class DepthwiseRoutine:
             return Address(padding, (place > 0 and at > 0) * channels * size)
 
         def write() -> None:
-            _Tile(asm, tile, inputs, block).write(lambda row, pixel: Address(outputs[row], pixel * channels * stored))
+            writer = _Tile(asm, tile, inputs, block)
+            if not lookup:
+                return writer.write(lambda row, pixel: Address(outputs[row], pixel * channels * stored))
+            with lookup.tile(outputs[0]):
+                writer.write(lambda row, pixel: lookup.waiting_place(pixel * tile.rows + row))
 
         if channels == CHANNELS:
             return write()

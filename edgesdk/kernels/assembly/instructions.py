@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 # A register is a bank and a number. `w5` is half of `x5`, and `q5`, `d5`, `s5`, `h5` and `b5` are parts of `v5`.
 REGISTER = re.compile(r"\b([xwvqdshb])(\d+)\b")
+# The stack is tracked like registers, 16 bytes to each.
+_ON_STACK = re.compile(r"\[sp, #(\d+)\]")
 _KINDS = {
     "dot": "sdot smmla",
     "multiply": "smull smull2 smlal smlal2 mul mla sqdmulh",
@@ -50,6 +52,7 @@ def parse(text: str) -> Instruction:
     keeps_part = name in _KEEPS_PART or (name == "ins" and "[0]" not in operands)
     reads = [*registers[0 if keeps_part else written :], *["flags"] * (name == "csel")]
     writes = [*registers[:written], *["flags"] * (name == "cmp")]
+    (reads if written else writes).extend(f"stack{int(offset) // 16}" for offset in _ON_STACK.findall(operands))
     return Instruction(text, name, _kind(name, found[0][0]), tuple(reads), tuple(writes))
 
 

@@ -81,8 +81,10 @@ def function(assembler: Assembler, name: str) -> str:
     return "\n".join([
         *(".text", ".p2align 4", f".type {name}, %function", f"{name}:"),
         *(f"stp {pair}, [sp, #-16]!" for pair in pairs),
+        *[f"sub sp, sp, #{assembler.stack_bytes}"] * bool(assembler.stack_bytes),
         *(instruction.text for instruction in code),
         f"{EXIT}:",
+        *[f"add sp, sp, #{assembler.stack_bytes}"] * bool(assembler.stack_bytes),
         *(f"ldp {pair}, [sp], #16" for pair in reversed(pairs)),
         *("mov w0, #0", "ret", f".size {name}, . - {name}"),
     ])  # fmt: skip
@@ -96,7 +98,7 @@ def _lifetimes(code: Sequence[Instruction | Loop]) -> tuple[list[Instruction], d
     def visit(item: Instruction | Loop) -> None:
         if isinstance(item, Instruction):
             for register in (*item.reads, *item.writes):
-                if register != "flags" and int(register[1:]) >= FIRST_VIRTUAL:
+                if register[1:].isdigit() and int(register[1:]) >= FIRST_VIRTUAL:
                     lifetimes[register] = lifetimes.get(register, (len(line), 0))[0], len(line)
             line.append(item)
             return

@@ -15,9 +15,10 @@ import numpy as np
 
 from edgesdk.graph.tensor import Array
 from edgesdk.kernels.assembly import dialects, listing
-from edgesdk.kernels.assembly.assembler import Address, Assembler, Loop
+from edgesdk.kernels.assembly.assembler import Address, Assembler, Code
 from edgesdk.kernels.assembly.calling import SYMBOL, Call, Link, covering
 from edgesdk.kernels.assembly.instructions import Instruction, parse
+from edgesdk.kernels.assembly.overlapped_lookup import TABLE_BYTES, OverlappedLookup
 from edgesdk.kernels.assembly.products import SHARED, Product, Sums, multiply_by_lane, step_sizes
 from edgesdk.kernels.assembly.rounding import Requantization, Rounder, Rounding
 from edgesdk.targets.pipelines import Pipeline
@@ -26,7 +27,10 @@ from edgesdk.targets.pipelines import Pipeline
 _UNROLLED_UP_TO, _SHORTEST_LOOP = 700, 150
 _OFFSET_BYTES = 8
 _MOST_SUMS = 24
-_OVERLAPPED_STEPS = 8
+# The inputs among whose multiplies the part before is rounded.
+_OVERLAPPED_INPUTS = 32
+# With a lookup, this many instructions of a tile stay out of its loops, to hide those of the lookup.
+OVERLAPPED_INSTRUCTIONS = 1200
 # The address of a pixel of the output, and of the residual if there is one.
 Places = Callable[[int], list[Address]]
 
@@ -50,6 +54,10 @@ class MatrixTile:
     @functools.cached_property
     def part(self) -> "MatrixTile":
         return replace(self, pixels=self.pixels // self.parts, parts=1)
+
+    @functools.cached_property
+    def without_lookup(self) -> "MatrixTile":
+        return replace(self, rounding=replace(self.rounding, looks_up=False))
 
     @functools.cached_property
     def start_bytes(self) -> int:
@@ -182,6 +190,11 @@ class MatrixRoutine:
             asm(f"add {call.inputs}, {call.inputs}, {call.times(skipped, reading.extent * size)}")
         first = asm.scalar(f"udiv $, {call.begins[0]}, {asm.constant(tile.channels)}")
         block = asm.scalar(f"add $, {call.weights}, {call.times(first, self.matrix_bytes * self.matrices)}")
+        lookup = None
+        if tile.rounding.looks_up:
+            asm.add(block, block, TABLE_BYTES)
+            offsets = [pixel * self.strides[0] for pixel in range(tile.pixels)]
+            lookup = OverlappedLookup(asm, call.weights, call.output, offsets, tile.channels)
 
         for residual in call.residuals:
             for begin, stride in zip(call.begins, (1, *self.residual_strides), strict=False):
@@ -201,20 +214,25 @@ class MatrixRoutine:
                 in_columns = {asm.pointer(Address(pointer)): strides[1] for pointer, strides in in_rows.items()}
                 inputs, *others = in_columns
                 with covering(asm, call.extents[1], tile.pixels, in_columns):
-                    self._tile(asm, inputs, block, lambda x: [Address(each, x * in_columns[each]) for each in others])
+                    if lookup:
+                        with lookup.tile(others[0]):
+                            self._tile(asm, inputs, block, lambda x: [lookup.waiting_place(x)])
+                    else:
+                        self._tile(asm, inputs, block, lambda x: [Address(at, x * in_columns[at]) for at in others])
                 for pointer, strides in in_rows.items():
                     asm.add(pointer, pointer, strides[2])
                 asm.add(block, block, self.matrix_bytes * (self.matrices > 1))
                 asm.add(rows, rows, -1)
             asm.add(block, block, self.matrix_bytes * (self.matrices == 1))
+        if lookup:
+            lookup.finish()
         return dialects.function(asm, symbol)
 
     def _tile(self, asm: Assembler, inputs: str, block: str, output: Places) -> None:
         part = self.tile.part
-        rounding: list[Instruction | Loop] = []
+        rounding = Code()
         for first in range(0, self.tile.pixels, part.pixels):
-            multiplying: list[Instruction | Loop] = []
-            with asm.into(multiplying):
+            with asm.into(multiplying := Code()):
                 pixels = self._sums(asm, inputs, block, first)
             asm.code += _spread(rounding, multiplying)
             with asm.into(rounding := []):
@@ -247,7 +265,7 @@ class MatrixRoutine:
         return pixels
 
 
-def _spread(few: list[Instruction | Loop], many: list[Instruction | Loop]) -> list[Instruction | Loop]:
+def _spread(few: Code, many: Code) -> Code:
     """Both, each in its order, with the few evenly among those of the many that come before any branch."""
     room = len(list(itertools.takewhile(lambda item: isinstance(item, Instruction) and item.kind != "flow", many)))
     places = [*(room * number / len(few) for number in range(len(few))), *range(len(many))]
@@ -266,8 +284,11 @@ class _Steps:
         # Where the registers point and which weights are next, in bytes from where they started.
         self.inputs_at = self.weights_at = self.next_weights = 0
         # The first steps stay out of loops if they are unlike the others, or have rounding among them.
-        self.to_peel = _OVERLAPPED_STEPS if routine.tile.parts > 1 else int(sums[0][0].startswith(SHARED))
+        overlapped = _OVERLAPPED_INPUTS // self.tile.product.depth
+        self.to_peel = overlapped if routine.tile.parts > 1 else int(sums[0][0].startswith(SHARED))
         self.step_instructions = int(tile_work(self.tile, asm.pipeline).step.total())
+        if self.tile.rounding.looks_up:
+            self.to_peel = max(self.to_peel, OVERLAPPED_INSTRUCTIONS // routine.tile.parts // self.step_instructions)
 
     def runs(self, levels: tuple[tuple[int, int], ...], first: int) -> None:
         if not levels:
@@ -368,7 +389,7 @@ class TileWork(NamedTuple):
 
 def tile_work(tile: MatrixTile, pipeline: Pipeline) -> TileWork:
     """Each pair of pixels adds the same, so two small tiles tell of all."""
-    two, four = (_trial(replace(tile, pixels=pixels), pipeline)[0] for pixels in (2, 4))
+    two, four = (_trial(replace(tile.without_lookup, pixels=pixels), pipeline)[0] for pixels in (2, 4))
     pairs = tile.pixels / 2 - 1
     return TileWork(
         *(Counter({kind: a[kind] + (b[kind] - a[kind]) * pairs for kind in b}) for a, b in zip(two, four, strict=True))
@@ -377,6 +398,7 @@ def tile_work(tile: MatrixTile, pipeline: Pipeline) -> TileWork:
 
 def tile_fits(tile: MatrixTile, pipeline: Pipeline) -> bool:
     """Whether its vectors fit the registers."""
+    tile = tile.without_lookup
     if not _trial(replace(tile.part, pixels=tile.part.pixels * min(tile.parts, 2)), pipeline)[1]:
         return False
     return tile.parts == 1 or _parts_fit(tile.part, pipeline)
@@ -388,7 +410,8 @@ def _parts_fit(part: MatrixTile, pipeline: Pipeline) -> bool:
     asm = dialects.assembler(pipeline)
     place = Address(block := asm.constant(0))
     sums = _start(asm, part, block)
-    part.product.step(asm, sums, lambda _, at: place.plus(at), place, part.product.depth)
+    for count in filter(None, (part.product.depth, part.product.short_step)):
+        part.product.step(asm, sums, lambda _, at: place.plus(at), place, count)
     pixels = _gather(asm, part, sums)
     multiplying = listing.most_vectors(asm.code)
     asm.code = [parse(f"movi {total}.4s, #0") for pixel in pixels for total in pixel]
@@ -412,4 +435,6 @@ def _trial(tile: MatrixTile, pipeline: Pipeline) -> tuple[TileWork, bool]:
     marks.append(asm.counts())
     _store(asm, tile, pixels, block, 0, lambda _: [Address(block)] * (1 + tile.rounding.has_residual))
     step, outlier = marks[1] - marks[0], marks[3] - marks[2]
-    return TileWork(step, outlier, asm.counts() - step - step - outlier + Counter(scalar=6)), dialects.fits(asm)
+    work = TileWork(step, outlier, asm.counts() - step - step - outlier + Counter(scalar=6))
+    # A short step has a second register for each pixel's inputs.
+    return work, dialects.fits(asm, tile.pixels * bool(tile.product.short_step))

@@ -24,6 +24,8 @@ INT16_WEIGHT = 255
 SHARED = "="
 # What a loop adds to each step.
 LOOP = Counter(scalar=2)
+# In each turn, place i of four has the lane that was loaded to i ^ this.
+_TURNS = (0, 1, 3, 2)
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Product:
     grain: ClassVar[int]
     input_type: ClassVar[str] = "int8"
     pixel_multiple: ClassVar[int] = 1
+    # If not zero, what is left after the whole steps is taken at most this many at a time.
+    short_step: ClassVar[int] = 0
 
     def __str__(self) -> str:
         return f"{type(self).__name__}{self.depth}/{self.storage}"
@@ -163,25 +167,29 @@ class _Pairs(Product):
 
 
 class PairsAcross(_Pairs):
-    """A vector has four channels, and every lane has the same two inputs."""
+    """A vector has four channels. In a whole step the pairs of inputs take turns; a short one repeats each pair."""
 
-    grain = 2
+    grain, short_step = 2, 4
 
     def load_size(self, count: int) -> int:
-        return 4 * count
+        return min(4 * count, 16)
 
     def pack(self, weights: Array) -> Array:
-        blocks, channels, _ = weights.shape
-        return weights.reshape(blocks, channels // 4, 4, -1, 2).swapaxes(2, 3)
+        blocks, channels, count = weights.shape
+        pairs = weights.reshape(blocks, channels // 4, 4, -1, 2)
+        return _in_turns(pairs) if count == 16 else pairs.swapaxes(2, 3)
 
     def step(self, asm: Assembler, sums: Sums, inputs: Inputs, weights: Address, count: int) -> None:
-        pixels = [
-            [asm.vector(f"ld1r {{$.8h}}, [{asm.pointer(inputs(pixel, at))}]") for at in range(0, count, 2)]
-            for pixel in range(len(sums))
-        ]
-        for vector, w in enumerate(self.load_bytes(asm, weights, len(sums[0]), count)):
-            for row, x in zip(sums, pixels, strict=True):
-                _add_pairs(asm, row[vector], w, *x)
+        pixels = [[asm.load(inputs(pixel, 0), count)] * 2 for pixel in range(len(sums))]
+        if count < 16:
+            for x in pixels:
+                x[1:] = [asm.vector(f"dup $.8h, {x[0]}.h[1]")] if count > 2 else []
+                asm(f"dup {x[0]}.8h, {x[0]}.h[0]")
+        loaded = self.load_bytes(asm, weights, len(sums[0]) * max(count // 4, 1), count)
+        for _ in _turns(asm, [x[0] for x in pixels]) if count == 16 else range(1):
+            for vector, w in zip(range(len(sums[0])), loaded, strict=False):
+                for row, x in zip(sums, pixels, strict=True):
+                    _add_pairs(asm, row[vector], w, *x)
 
 
 class PairsAlong(_Pairs):
@@ -240,10 +248,8 @@ class InnerProduct(Product):
         return "int16"
 
     def pack(self, weights: Array) -> Array:
-        return weights
-
-    def spread(self, starts: Array) -> Array:
-        return _first_lanes(starts)
+        blocks, channels, _ = weights.shape
+        return _in_turns(weights.reshape(blocks, channels // 4, 4, -1, 1))
 
     def correction(self, weights: Array) -> Array:
         return np.asarray((weights[..., :8].astype(np.int64) * weights[..., 8:]).sum(axis=-1))
@@ -252,24 +258,23 @@ class InnerProduct(Product):
         return [[*row, asm.vector("movi $.2d, #0")] for row in super().start(asm, starts, channels)]
 
     def step(self, asm: Assembler, sums: Sums, inputs: Inputs, weights: Address, count: int) -> None:
-        pixels = [list(asm.load_all(inputs(pixel, 0), 2)) for pixel in range(len(sums))]
+        pixels, each = [list(asm.load_all(inputs(pixel, 0), 2)) for pixel in range(len(sums))], len(sums[0]) - 1
         for row, x in zip(sums, pixels, strict=True):
-            _multiply_wide(asm, row[-1], row[-1], *x)
-        for channel in range(len(sums[0]) - 1):
-            w = list(asm.load_all(weights.plus(32 * channel), 2))
-            for row, x in zip(sums, pixels, strict=True):
-                left, right = (asm.vector(f"add $.8h, {x[half]}.8h, {w[1 - half]}.8h") for half in (0, 1))
-                _multiply_wide(asm, row[channel], row[channel], left, right)
+            _multiply_wide(asm, row[-1], *x)
+        for turn in _turns(asm, [half for x in pixels for half in x]):
+            for vector in range(each):
+                w = list(asm.load_all(weights.plus(32 * (turn * each + vector)), 2))
+                for row, x in zip(sums, pixels, strict=True):
+                    left, right = (asm.vector(f"add $.8h, {x[half]}.8h, {w[1 - half]}.8h") for half in (0, 1))
+                    _multiply_wide(asm, row[vector], left, right)
 
     def gather(self, asm: Assembler, sums: Sums) -> Sums:
-        pixels = []
         for *row, surplus in sums:
             for _ in range(2):
                 asm(f"addp {surplus}.4s, {surplus}.4s, {surplus}.4s")
-            pixels.append(_add_lanes(asm, row))
-            for total in pixels[-1]:
+            for total in row:
                 asm(f"sub {total}.4s, {total}.4s, {surplus}.4s")
-        return pixels
+        return [row[:-1] for row in sums]
 
 
 @dataclass(frozen=True)
@@ -382,12 +387,31 @@ def multiply_by_lane(asm: Assembler, low: str, high: str, weights: str, lane: st
 def step_sizes(product: Product, length: int, exact: bool) -> tuple[int, list[int]]:
     """How many whole steps cover `length` inputs, and the shorter ones after. `exact` ones load nothing beyond it."""
     whole, rest = divmod(round_up(length, product.grain), product.depth)
+    if product.short_step:
+        return whole, [min(product.short_step, left) for left in range(rest, 0, -product.short_step)]
     return whole, [size for size in (8, 4, 2) if rest & size] if exact else [rest] * bool(rest)
 
 
-def _multiply_wide(asm: Assembler, low: str, high: str, left: str, right: str) -> None:
-    asm(f"smlal {low}.4s, {left}.4h, {right}.4h")
-    asm(f"smlal2 {high}.4s, {left}.8h, {right}.8h")
+def _turns(asm: Assembler, vectors: list[str]) -> Iterator[int]:
+    """Brings each of four 16-bit lanes to each of their places in turn, which takes fewer instructions than repeating it."""
+    for turn, mask in enumerate(_TURNS):
+        name, lanes = {1: ("rev32", "8h"), 2: ("rev64", "4s")}[mask ^ _TURNS[turn - 1]]
+        for vector in vectors * bool(turn):
+            asm(f"{name} {vector}.{lanes}, {vector}.{lanes}")
+        yield turn
+
+
+def _in_turns(weights: Array) -> Array:
+    """[blocks, vectors, 4 channels, 16-bit lanes of inputs, weights for a lane] in the order that `_turns` meets them."""
+    blocks, vectors, _, _, size = weights.shape
+    fours, place = weights.reshape(blocks, vectors, 4, -1, 4, size), np.arange(4)
+    # Indexing puts the place first.
+    return np.stack([np.moveaxis(fours[:, :, place, :, place ^ mask], 0, 3) for mask in _TURNS], axis=1)
+
+
+def _multiply_wide(asm: Assembler, total: str, left: str, right: str) -> None:
+    asm(f"smlal {total}.4s, {left}.4h, {right}.4h")
+    asm(f"smlal2 {total}.4s, {left}.8h, {right}.8h")
 
 
 def _add_pairs(

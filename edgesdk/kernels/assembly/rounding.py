@@ -36,6 +36,8 @@ class Rounding:
     has_residual: bool = False
     # If not zero, that of a `Multiplier`, which stands in for the factor.
     shift: int = 0
+    # Whether the bytes then go through a table, in an `OverlappedLookup`.
+    looks_up: bool = False
 
     @property
     def can_interleave(self) -> bool:

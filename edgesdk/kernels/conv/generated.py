@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
+import numpy as np
+
 from edgesdk.base.division import ceil_div, round_up
 from edgesdk.graph import Node
 from edgesdk.kernels import cost
@@ -19,7 +21,7 @@ from edgesdk.kernels.conv.matrix import choose_split, reuse_cycles
 from edgesdk.kernels.conv.packing import fewest_bits
 from edgesdk.kernels.conv.products import Staging, starting_sums
 from edgesdk.kernels.conv.staging import padding_table
-from edgesdk.kernels.conv.tile_prices import best_fitting, possible_tiles, tile_cycles, usable_products
+from edgesdk.kernels.conv.tile_prices import best_fitting, lookup_cycles, possible_tiles, tile_cycles, usable_products
 from edgesdk.kernels.conv.tiled import (
     StagedRows,
     each_image,
@@ -49,7 +51,7 @@ class Generated(Schedule):
     def emit(self, node: Node, context: Context) -> list[Launch]:
         image, output, tile, is_flat = node.inputs[0], node.output, self.tile, not self.reading.runs
         inputs, outputs = image.shape[-1], output.shape[-1]
-        sums, requantization, epilogue, tables = finishing(node, tile.rounding, context.cpu)
+        sums, requantization, epilogue, tables, entries = finishing(node, tile.rounding, context.cpu)
         # Sums in scratch have at least a whole block.
         stride = max(outputs, tile.channels)
         row = 0 if is_flat else output.shape[2]
@@ -71,7 +73,7 @@ class Generated(Schedule):
         if tile.rounding.has_residual:
             tables = [replace(views[1], tensor=node.inputs[3])]
         options = {"routine": routine, "staged": self.staged, "band": self.band, "epilogue": epilogue}
-        return launches(views[0], [padding, weights], tables, views[1], options, rows, self.split)
+        return launches(views[0], [padding, np.append(entries, weights)], tables, views[1], options, rows, self.split)
 
 
 def candidates(layer: ConvLayer, context: Context) -> Iterator[Generated]:
@@ -166,7 +168,8 @@ def _best_band(
         bands, pixels = calls * ceil_div(units, size), size * unit_pixels
         input_bytes = ((size * unit - 1) * link.step + link.span) * reading.extent * staging.itemsize
         sum_bytes = kept * pixels * max(layer.outputs, tile.channels)
-        each = cost.routine_cycles(cpu) + cost.miss_cycles(cpu, 2 * sum_bytes, input_bytes + sum_bytes + weight_bytes)
+        each = cost.routine_cycles(cpu) + lookup_cycles(cpu, tile.rounding, tile.pixels * tile.channels)
+        each += cost.miss_cycles(cpu, 2 * sum_bytes, input_bytes + sum_bytes + weight_bytes)
         if staged:
             read = input_bytes * layer.input_size / staging.itemsize / staging.planes
             each += cost.copy_cycles(cpu, read, input_bytes)

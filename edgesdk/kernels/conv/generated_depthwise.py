@@ -17,6 +17,7 @@ from edgesdk.kernels.assembly.rounding import Rounding
 from edgesdk.kernels.conv.layer import ConvLayer
 from edgesdk.kernels.conv.matrix import BEST_FEW
 from edgesdk.kernels.conv.products import Staging, starting_sums
+from edgesdk.kernels.conv.tile_prices import lookup_cycles
 from edgesdk.kernels.conv.tiled import each_image, finishing, finishing_cycles, kept_size, launches
 from edgesdk.kernels.conv.tiles import Tile
 from edgesdk.kernels.launch import Context, Launch, Rows, Split
@@ -24,7 +25,7 @@ from edgesdk.kernels.schedule import Schedule
 from edgesdk.targets.cpus import Cpu
 
 # A pointer to each input row stays in a register.
-_MOST_INPUT_ROWS = 8
+_MOST_INPUT_ROWS, _LOOKUP_REGISTERS = 8, 2
 # Up to three copies of a tile, for the edges and the middle, should stay in the instruction cache together.
 _MOST_INSTRUCTIONS = 1100
 _SUM_BYTES, _SCRATCH_MARGIN = 12 << 10, 128
@@ -44,12 +45,12 @@ class GeneratedDepthwise(Schedule):
 
     def emit(self, node: Node, context: Context) -> list[Launch]:
         image, output = node.inputs[0], node.output
-        sums, requantization, epilogue, tables = finishing(node, self.tile.rounding, context.cpu)
+        sums, requantization, epilogue, tables, entries = finishing(node, self.tile.rounding, context.cpu)
         passes, vectors = divide(self.method, self.tile.window, self.rows, self.rows_a_pass, sums.weights[..., 0])
         routine = DepthwiseRoutine(replace(self.tile, passes=passes), image.shape, output.shape[2], vectors.shape[1])
         starts = starting_sums(sums, Staging("int16" if self.method == "smlal" else "int8"), image.dtype)
         channels = Tile(1, CHANNELS).lane_channels(output.shape[3]).reshape(-1, CHANNELS)
-        weights = routine.pack(vectors, starts, sums.zero_points, channels, requantization)
+        weights = np.append(entries, routine.pack(vectors, starts, sums.zero_points, channels, requantization))
         source, result = each_image(image, image.shape[1:]), each_image(output, output.shape[1:])
         options = {"routine": routine, "staged": None, "band": self.band, "epilogue": epilogue}
         rows = Rows(0, 1, self.band, self.rows)
@@ -105,6 +106,7 @@ def _schedule(layer: ConvLayer, context: Context, fit: _Fit) -> GeneratedDepthwi
         sum_bytes = kept * band * width * channels + _SCRATCH_MARGIN
         cycles += finishing_cycles(layer, tile.rounding, cpu)
     calls = images * height / min(band, rows_a_call)
+    cycles += calls * lookup_cycles(cpu, tile.rounding, tile.pixels * tile.rows * CHANNELS)
     return GeneratedDepthwise(
         cycles=cycles + calls * (cost.routine_cycles(cpu) + cost.miss_cycles(cpu, 2 * sum_bytes, 2 * sum_bytes)),
         scratch_bytes=sum_bytes,
@@ -140,9 +142,12 @@ def _fitting_tiles(
         for rows_a_pass in list(sizes):
             passes, vectors = divide(method, window, rows, rows_a_pass, weights)
             tile = DepthwiseTile(method, window, stored, pixels, rows, passes, rounding)
-            work = depthwise_work(tile, cpu.pipeline) if tile.input_rows <= _MOST_INPUT_ROWS else None
+            has_pointers = tile.input_rows <= _MOST_INPUT_ROWS - _LOOKUP_REGISTERS * rounding.looks_up
+            alone = replace(tile, rounding=replace(rounding, looks_up=False))
+            work = depthwise_work(alone, cpu.pipeline) if has_pointers else None
             if work and work.total() <= _MOST_INSTRUCTIONS:
                 cycles = cost.issue_cycles(cpu, work) + _WAIT * cpu.pipeline.in_order
+                cycles += lookup_cycles(cpu, rounding, pixels * rows * CHANNELS, cost.spare_slots(cpu, work))
                 found.append(_Fit(tile, rows_a_pass, vectors.shape[1], cycles))
                 break
             sizes.remove(rows_a_pass)

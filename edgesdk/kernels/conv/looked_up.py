@@ -13,6 +13,7 @@ from edgesdk.kernels.lookup import layer_lookup, lookup_cycles
 from edgesdk.kernels.schedule import Schedule
 
 _Operand = TypeVar("_Operand")
+_Offer = Callable[[Node], Sequence[Schedule]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +44,8 @@ class LookedUp(Schedule):
         ]
 
 
-def candidates(node: Node, context: Context, plain: Callable[[Node], Sequence[Schedule]]) -> list[LookedUp]:
-    """Each of the `plain` candidates of the bare convolution, if a lookup is quicker than the formula."""
+def candidates(node: Node, context: Context, plain: _Offer, overlapped: _Offer) -> list[Schedule]:
+    """If a lookup is quicker than the formula: the bare convolution's candidates, with one after or within them."""
     layers, cpu, size = split_lookup(node), context.cpu, node.output.size
     lookup = layers and layer_lookup(layers[1], context)
     if not (layers and lookup):
@@ -57,4 +58,4 @@ def candidates(node: Node, context: Context, plain: Callable[[Node], Sequence[Sc
         return []
     shared = [each.name for each in fields(Schedule)]
     wrapped = (LookedUp(**{name: getattr(each, name) for name in shared}, rounding=each) for each in plain(layers[0]))
-    return [replace(each, cycles=each.cycles + cycles) for each in wrapped]
+    return [*(replace(each, cycles=each.cycles + cycles) for each in wrapped), *overlapped(layers[0])]

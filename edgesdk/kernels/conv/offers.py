@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv
@@ -21,7 +22,8 @@ from edgesdk.kernels.cost import Widths
 from edgesdk.kernels.launch import Context
 from edgesdk.kernels.schedule import Schedule, offers
 
-_FAMILIES = (pointwise, windowed, depthwise, winograd, generated, generated_depthwise)
+_GENERATED = (generated, generated_depthwise)
+_FAMILIES = (pointwise, windowed, depthwise, winograd, *_GENERATED)
 
 
 @offers(Conv)
@@ -35,12 +37,19 @@ def conv_candidates(node: Node, op: Conv, context: Context, widths: Widths) -> t
         smaller = pruned.candidates(conv, layer, context, lambda live: _candidates(layer_of(live), context))
         return (*_candidates(layer, context), *smaller)
 
-    return tuple(looked_up.candidates(node, context, direct)) or direct(node)
+    def overlapped(conv: Node) -> tuple[Schedule, ...]:
+        layer = layer_of(conv)
+        if not (layer.rounding and layer.outputs >= 8 and context.cpu.pipeline.dialect == "a64"):
+            return ()
+        return _candidates(replace(layer, rounding=replace(layer.rounding, looks_up=True)), context)
+
+    return tuple(looked_up.candidates(node, context, direct, overlapped)) or direct(node)
 
 
 @functools.lru_cache(maxsize=4096)
 def _candidates(layer: ConvLayer, context: Context) -> tuple[Schedule, ...]:
-    found = tuple(schedule for family in _FAMILIES for schedule in family.candidates(layer, context))
+    families = _GENERATED if layer.rounding and layer.rounding.looks_up else _FAMILIES
+    found = tuple(schedule for family in families for schedule in family.candidates(layer, context))
     if fewest_bits(layer) > 4:
         return found
     # Four-bit weights stay packed, even where bytes would be quicker.

@@ -9,7 +9,8 @@ from edgesdk.kernels import cost
 from edgesdk.kernels.assembly import products
 from edgesdk.kernels.assembly.a32.products import PairRuns
 from edgesdk.kernels.assembly.carries import Carries
-from edgesdk.kernels.assembly.matrix import MatrixTile, tile_fits, tile_work
+from edgesdk.kernels.assembly.matrix import OVERLAPPED_INSTRUCTIONS, MatrixTile, tile_fits, tile_work
+from edgesdk.kernels.assembly.overlapped_lookup import INSTRUCTIONS_A_BYTE
 from edgesdk.kernels.assembly.rounding import Rounding
 from edgesdk.kernels.conv.layer import RUNS, WeightRange
 from edgesdk.kernels.conv.matrix import BEST_FEW
@@ -20,6 +21,8 @@ from edgesdk.targets.cpus import Cpu
 _WAIT = 8
 # The share of its rounding that one part of a tile can hide in the next.
 _HIDDEN = 0.8
+# The share of a tile's spare slots that a lookup can fill.
+_FILLED = 0.9
 
 
 def usable_products(cpu: Cpu, stored: str, weights: WeightRange) -> Iterator[tuple[products.Product, Staging, float]]:
@@ -34,7 +37,7 @@ def usable_products(cpu: Cpu, stored: str, weights: WeightRange) -> Iterator[tup
     if "sadalp" in cpu.generated and has_bytes and is_near_bytes:
         yield from (
             (product, Staging("int8"), weights.outliers)
-            for product in (products.PairsAcross(4), products.PairsAlong(16))
+            for product in (products.PairsAcross(16), products.PairsAlong(16))
         )
     if "pair runs" in cpu.generated and has_bytes and is_near_bytes:
         yield PairRuns(4), Staging("int8"), weights.outliers
@@ -53,10 +56,24 @@ def tile_cycles(cpu: Cpu, tile: MatrixTile, length: int, runs: int = 1, outliers
     once, step, outlier = _prices(cpu, tile.part)
     whole, rest = products.step_sizes(tile.product, length, exact=False)
     # A short step does all of a whole one's work but the multiplies.
-    steps = whole + sum(0.2 + 0.8 * size / tile.product.depth for size in rest)
+    fixed = 0.04 if tile.product.short_step else 0.2
+    steps = whole + sum(fixed + (1 - fixed) * size / tile.product.depth for size in rest)
     alone = once + runs * (steps * step + length * outliers * outlier) + _WAIT * bool(outliers) * cpu.pipeline.in_order
     hidden = min(once * _HIDDEN, runs * steps * _spare_cycles(cpu, tile.part)) if tile.parts > 1 else 0
-    return alone * tile.parts - hidden * (tile.parts - 1)
+    cycles = alone * tile.parts - hidden * (tile.parts - 1)
+    if not tile.rounding.looks_up:
+        return cycles
+    work = tile_work(tile.part, cpu.pipeline)
+    open_steps = min(runs * steps * tile.parts, OVERLAPPED_INSTRUCTIONS / work.step.total())
+    slots = cost.spare_slots(cpu, work.once) * tile.parts + cost.spare_slots(cpu, work.step) * open_steps
+    slots -= hidden * (tile.parts - 1) * cpu.pipeline.width
+    return cycles + lookup_cycles(cpu, tile.rounding, tile.pixels * tile.channels, max(slots, 0))
+
+
+def lookup_cycles(cpu: Cpu, rounding: Rounding, count: int, spare_slots: float = 0) -> float:
+    """What it adds to look up so many bytes, if the rounding does, in code that has slots to spare."""
+    instructions = count * INSTRUCTIONS_A_BYTE * rounding.looks_up
+    return cost.issue_cycles(cpu, {"scalar": instructions - _FILLED * min(spare_slots, instructions)})
 
 
 @functools.cache

@@ -3,13 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import halide as hl
 import numpy as np
 
 from edgesdk.arithmetic.rounding import halide_type
 from edgesdk.graph import Node, Tensor
+from edgesdk.graph.lookups import split_lookup
+from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.kernels import cost
@@ -27,6 +29,7 @@ from edgesdk.kernels.launch import Launch, Rows, Split, View
 from edgesdk.kernels.loops import power_below, variables, vector_width
 from edgesdk.kernels.nests import SCRATCH, sort_ports
 from edgesdk.kernels.ports import Input, Output
+from edgesdk.kernels.tables import table_of
 from edgesdk.targets.cpus import Cpu
 
 _FINISHED_AT_ONCE = 32
@@ -98,20 +101,33 @@ def launches(
     return [Launch(tiled, [source, *constants, first, *tables], [result], options, rows, split, len(firsts))]
 
 
-def finishing(
-    node: Node, rounding: Rounding, cpu: Cpu
-) -> tuple[Sums, Requantization | None, Epilogue | None, Sequence[Array | View]]:
-    """The sums to compute; how the routine rounds them, if it does; and Halide's epilogue and its ports, if any."""
+class Finishing(NamedTuple):
+    sums: Sums
+    # How the routine rounds them, if it does.
+    requantization: Requantization | None
+    # What is left to Halide, and its ports.
+    epilogue: Epilogue | None = None
+    tables: Sequence[Array | View] = ()
+    # The table that the routine looks its bytes up in, if it does. Its weights follow.
+    entries: Array = np.zeros(0, np.uint8)
+
+
+def finishing(node: Node, rounding: Rounding, cpu: Cpu) -> Finishing:
+    if rounding.looks_up:
+        layers = split_lookup(node)
+        assert layers and isinstance(layers[1].op, Elementwise)
+        entries = table_of(layers[1].op.formula, layers[0].output, node.output).view(np.uint8)
+        return finishing(layers[0], replace(rounding, looks_up=False), cpu)._replace(entries=entries)
     assert isinstance(node.op, Conv)
     sums = sums_of(node, node.op)
     epilogue, tables = epilogue_of(node, node.op, sums, np.arange(node.output.shape[-1]))
     if rounding == Rounding():
-        return sums, None, epilogue, tables
+        return Finishing(sums, None, epilogue, tables)
     found = requantized(node, node.op, sums, cpu)
     assert found
     if epilogue.gate:
-        return found.sums, found.requantization, replace(epilogue, is_rounded=True), tables
-    return found.sums, found.requantization, None, []
+        return Finishing(found.sums, found.requantization, replace(epilogue, is_rounded=True), tables)
+    return Finishing(found.sums, found.requantization)
 
 
 def tiled(

@@ -10,7 +10,7 @@ from edgesdk.targets.pipelines import CORTEX_A72
 
 def test_a_residual_leaves_room_for_the_next_parts_multiplies():
     rounding = Rounding("int8", small_sums=True, small_levels=True, adds_zero_point=True, has_residual=True)
-    tiles = [tile for tile in possible_tiles(PairsAcross(4), 1, rounding) if tile.parts == 3]
+    tiles = [tile for tile in possible_tiles(PairsAcross(16), 1, rounding) if tile.parts == 3]
     fitting = [tile for tile in tiles if tile_fits(tile, CORTEX_A72)]
     assert fitting
     for tile in fitting:
