@@ -10,6 +10,8 @@ from edgesdk.graph.formula import (
     Apply,
     Formula,
     Number,
+    Operand,
+    Requantize,
     apply,
     first_rounding,
     replaced,
@@ -36,17 +38,23 @@ def has_table(formula: Formula, source: Tensor) -> bool:
 
 
 def split_lookup(node: Node) -> tuple[Node, Node] | None:
-    """A convolution whose epilogue takes its rounded sum alone from byte to byte, as those two layers."""
-    if not isinstance(node.op, Conv) or len(node.inputs) > 3 or not holds_bytes(node.output):
+    """A convolution whose epilogue rounds to a byte, then takes that alone to another byte, as those two layers."""
+    if not isinstance(node.op, Conv) or not holds_bytes(node.output) or not first_rounding(node.op.epilogue):
         return None
-    first = first_rounding(node.op.epilogue)
-    if first is None or np.dtype(first.dtype).itemsize > 1:
+    epilogue = node.op.epilogue
+    roundings = (part for part in walk(epilogue) if isinstance(part, Requantize))
+    covering = [part for part in roundings if not _has_operands(replaced(epilogue, part, Number(0)))]
+    if not covering or np.dtype((byte := covering[-1]).dtype).itemsize > 1:
         return None
     # The same numbers in the output's type, so that they can lie in its place.
-    shift = np.iinfo(node.output.dtype).min - np.iinfo(first.dtype).min
-    rounded = replace(node.output, quantization=Quantization.of(first.scale, first.zero_point + shift))
-    rest = replaced(node.op.epilogue, first, IDENTITY)
+    shift = np.iinfo(node.output.dtype).min - np.iinfo(byte.dtype).min
+    rounded = replace(node.output, quantization=Quantization.of(byte.scale, byte.zero_point + shift))
+    rest = replaced(epilogue, byte, IDENTITY)
     if not has_table(rest, rounded):
         return None
-    conv = replace(node, op=replace(node.op, epilogue=first.of), outputs=[rounded])
+    conv = replace(node, op=replace(node.op, epilogue=byte.of), outputs=[rounded])
     return conv, replace(node, op=Elementwise(rest), inputs=[rounded])
+
+
+def _has_operands(formula: Formula) -> bool:
+    return any(isinstance(part, Operand) for part in walk(formula))

@@ -1,6 +1,7 @@
 """Elementwise layers: a formula of broadcast operands."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import halide as hl
@@ -11,13 +12,16 @@ from edgesdk.graph.formula import Apply, Clamp, Formula, Number, Operand, apply,
 from edgesdk.graph.lookups import has_table
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.tensor import Array, Shape
+from edgesdk.kernels.byte_pairs import InIntegers, IntegerForm, in_integers
 from edgesdk.kernels.cost import (
+    CALL_CYCLES,
     DECODING,
     ENCODING,
     FUNCTION_INSTRUCTIONS,
     Widths,
     activation_cycles,
     formula_instructions,
+    issue_cycles,
 )
 from edgesdk.kernels.formula import evaluate, without_idle_bounds
 from edgesdk.kernels.launch import Context, Launch, View
@@ -33,7 +37,7 @@ from edgesdk.kernels.loops import (
     vectorize,
 )
 from edgesdk.kernels.ports import Input, Output
-from edgesdk.kernels.schedule import Schedule, offers, plain
+from edgesdk.kernels.schedule import Schedule, constant_bytes, offers, plain
 from edgesdk.kernels.storage import fits, largest, largest_result, store, stored_value
 from edgesdk.kernels.tables import ENTRIES, table_of
 from edgesdk.targets.cpus import Cpu
@@ -44,6 +48,8 @@ _DECODED_UP_TO = 4096
 _LOOKUP_INSTRUCTIONS = 2.5
 # A line of up to this many vectors is unrolled. Longer ones are taken this many lines at a time.
 _UNROLLED_VECTORS, _LINES = 6, 16
+# With fewer results, integers save less time than it takes to find their constants.
+_SEARCHED_FROM = 1024
 
 
 @offers(Elementwise)
@@ -52,6 +58,30 @@ def elementwise_candidates(node: Node, op: Elementwise, context: Context, widths
     if not on_stored_values(op.formula, node.inputs, node.output) and (launch := layer_lookup(node, context)):
         misses = activation_cycles(context.cpu, 2 * node.output.size)
         yield Lookup(cycles=lookup_cycles(launch, context.cpu) + misses, weight_bytes=ENTRIES)
+    tensors = (*node.inputs, node.output)
+    is_pair = len(node.inputs) == 2 and all(widths(tensor) == 1 for tensor in tensors)
+    if context.cpu.generated and is_pair and node.output.size >= _SEARCHED_FROM and (found := _integers_of(node)):
+        work = node.output.size / context.cpu.vector_bytes * issue_cycles(context.cpu, found.form.work())
+        misses = activation_cycles(context.cpu, sum(tensor.size for tensor in tensors))
+        yield Integers(cycles=CALL_CYCLES + work + misses, weight_bytes=constant_bytes(node, widths))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Integers(Schedule):
+    """For a sum or a product of two bytes."""
+
+    def emit(self, node: Node, context: Context) -> list[Launch]:
+        found, output = _integers_of(node), node.output
+        assert found
+        tensors = (*node.inputs, output)
+        shape, strides = merge_axes(output.shape, *(strides_in(tensor.shape, output.shape) for tensor in tensors))
+        *operands, result = (View(tensor, shape, steps, raw=True) for tensor, steps in zip(tensors, strides, strict=True))
+        return [shared_launch(_in_integers, [*operands, np.array(found[1:], np.int32)], result, context, form=found.form)]
+
+
+def _integers_of(node: Node) -> InIntegers | None:
+    assert isinstance(node.op, Elementwise)
+    return in_integers(node.op.formula, node.inputs[0], node.inputs[1], node.output)
 
 
 def lower_elementwise(node: Node, op: Elementwise, context: Context) -> list[Launch]:
@@ -152,6 +182,16 @@ def _elementwise(cpu: Cpu, *ports: Any, formula: Formula, bounded: bool, first_c
         elif any(port.quantized and port.strides[-2] == 0 for port in operands):
             output.func.split(index[1], index[1], line := hl.Var("line"), _LINES, hl.TailStrategy.GuardWithIf)
             output.func.reorder(line, vector).never_partition([index[1]])
+
+
+def _in_integers(
+    cpu: Cpu, first: Input, second: Input, constants: Input, output: Output, *, form: IntegerForm, extents: Shape
+) -> None:
+    index = variables(len(extents))
+    entries = [constants[number] for number in range(constants.shape[0])]
+    output[index] = form.stored(first[index], second[index], entries, output.type)
+
+    vectorize(output.func, index, extents, cpu.vector_bytes, 2)
 
 
 def _from_table(cpu: Cpu, source: Input, table: Input, output: Output, *, extents: Shape) -> None:

@@ -1,4 +1,4 @@
-"""Works out a formula for all 256 values of a byte at compile time, to the very bits that a kernel would compute."""
+"""Works out a formula for all the values of its bytes at compile time, to the very bits that a kernel would compute."""
 
 import functools
 from collections.abc import Sequence
@@ -12,18 +12,25 @@ from edgesdk.graph.tensor import Array
 from edgesdk.kernels.formula import evaluate
 
 ENTRIES = 256
+# These are the same on any machine, and need no compiling.
+_AS_IN_NUMPY = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 
 
 def table_of(formula: Formula, source: Tensor, output: Tensor) -> Array:
     """What the output stores for each bit pattern of the source. The formula is one that `has_table`."""
     numbers = source.real(np.arange(ENTRIES, dtype=np.uint8).view(source.dtype)).astype(np.float32)
+    return stored_results(formula, [numbers], output)
+
+
+def stored_results(formula: Formula, operands: Sequence[Array], output: Tensor) -> Array:
+    """For operands that are equally long lists of float32."""
 
     def value(part: Formula) -> Array:
         match part:
-            case Operand():
-                return numbers
+            case Operand(index):
+                return operands[index]
             case Number(number):
-                return np.full(ENTRIES, number, np.float32)
+                return np.full_like(operands[0], number)
             case Clamp(of, low, high):
                 x, least, greatest = value(of), np.float32(low), np.float32(high)
                 return np.where(x < least, least, np.where(x > greatest, greatest, x))
@@ -32,10 +39,12 @@ def table_of(formula: Formula, source: Tensor, output: Tensor) -> Array:
                 return storage.dequantize(_quantized(value(of), storage, np.dtype(dtype)))
             case Apply("pow", (base, Number() as exponent)):  # Some exponents have arithmetic of their own.
                 return _computed(Apply("pow", (Operand(0), exponent)), [value(base)])
-        operands = tuple(map(Operand, range(len(part.arguments))))
-        return _computed(Apply(part.function, operands), list(map(value, part.arguments)))
+            case Apply(function, arguments) if function in _AS_IN_NUMPY:
+                return np.asarray(_AS_IN_NUMPY[function](*map(value, arguments)))
+        places = tuple(map(Operand, range(len(part.arguments))))
+        return _computed(Apply(part.function, places), list(map(value, part.arguments)))
 
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         results = value(formula)
         if output.quantization:
             return _quantized(results, output.quantization, output.dtype)
@@ -47,7 +56,7 @@ def _quantized(numbers: Array, storage: Quantization, dtype: np.dtype[np.generic
 
 
 def _computed(function: Apply, arguments: Sequence[Array]) -> Array:
-    results = np.empty(ENTRIES, np.float32)
+    results = np.empty_like(arguments[0])
     _compiled(function)(np.stack(arguments), results)
     return results
 

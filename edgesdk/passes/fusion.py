@@ -15,6 +15,7 @@ from edgesdk.graph.formula import (
     Operand,
     Requantize,
     apply,
+    plain_bounds,
     substitute,
     walk,
 )
@@ -68,8 +69,11 @@ def _fused(first: Node, second: Node) -> Node | None:
     stored = substitute(stored, [Operand(operands.index(tensor)) for tensor in own])
     terms = [stored if tensor is between else Operand(operands.index(tensor)) for tensor in second.inputs]
     formula = substitute(second.op.formula, terms)
-    if second.op.formula == IDENTITY and between.stored_like(second.output) and isinstance(formula, Requantize):
-        formula = formula.of
+    if between.stored_like(second.output) and isinstance(stored, Requantize):  # One rounding does for both.
+        if second.op.formula == IDENTITY:
+            formula = stored.of
+        elif (bounds := plain_bounds(second.op.formula)) and _is_finite(stored.of, first.inputs):
+            formula = _clamped(stored.of, *bounds)
     if sum(1 for _ in walk(formula)) > _MOST_TERMS:
         return None
     if isinstance(first.op, Conv):
@@ -78,6 +82,17 @@ def _fused(first: Node, second: Node) -> Node | None:
     else:
         fused = Node(second.name, Elementwise(formula), operands, second.outputs, second.sources)
     return fused if _is_lookup(fused) or not (_is_lookup(first) or _is_lookup(second)) else None
+
+
+def _is_finite(formula: Formula, inputs: list[Tensor]) -> bool:
+    functions = {part.function for part in walk(formula) if isinstance(part, Apply)}
+    return all(tensor.quantization for tensor in inputs) and functions <= {"add", "sub", "mul"}
+
+
+def _clamped(formula: Formula, low: float, high: float) -> Clamp:
+    if isinstance(formula, Clamp):
+        return Clamp(formula.of, *(min(max(end, low), high) for end in (formula.low, formula.high)))
+    return Clamp(formula, low, high)
 
 
 def _is_lookup(node: Node) -> bool:

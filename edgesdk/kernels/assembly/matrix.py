@@ -8,6 +8,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -214,11 +215,11 @@ class MatrixRoutine:
                 in_columns = {asm.pointer(Address(pointer)): strides[1] for pointer, strides in in_rows.items()}
                 inputs, *others = in_columns
                 with covering(asm, call.extents[1], tile.pixels, in_columns):
+                    places = [[Address(each, x * in_columns[each]) for each in others] for x in range(tile.pixels)]
                     if lookup:
-                        with lookup.tile(others[0]):
-                            self._tile(asm, inputs, block, lambda x: [lookup.waiting_place(x)])
-                    else:
-                        self._tile(asm, inputs, block, lambda x: [Address(at, x * in_columns[at]) for at in others])
+                        places = [[lookup.waiting_place(x), *rest] for x, (_, *rest) in enumerate(places)]
+                    with lookup.tile(others[0]) if lookup else nullcontext():
+                        self._tile(asm, inputs, block, places.__getitem__)
                 for pointer, strides in in_rows.items():
                     asm.add(pointer, pointer, strides[2])
                 asm.add(block, block, self.matrix_bytes * (self.matrices > 1))

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from edgesdk.graph.tensor import Array
+
 # With a larger shift, the sums at the ends of a byte's range would not be exact in float32.
 _SHIFTS = range(1, 15)
 # Around the factor itself, in eighths of its last bit.
@@ -18,6 +20,16 @@ class Multiplier(NamedTuple):
     value: int
     shift: int
 
+    def levels(self, sums: Array) -> Array:
+        return np.asarray((sums * self.value + 2 ** (30 + self.shift)) >> (31 + self.shift))
+
+
+def nearby_multipliers(factor: float) -> list[Multiplier]:
+    """The nearest first. There are none for a factor that is too large or too small."""
+    fraction, exponent = math.frexp(factor)
+    values = round(fraction * 2**31) + _NUDGES if factor > 0 and -exponent in _SHIFTS else ()
+    return [Multiplier(int(value), -exponent) for value in values if value < 2**31]
+
 
 @functools.lru_cache(maxsize=1024)
 def exact_multiplier(factor: float, lowest: int, highest: int) -> Multiplier | None:
@@ -26,13 +38,9 @@ def exact_multiplier(factor: float, lowest: int, highest: int) -> Multiplier | N
     Both rules only ever rise, so it is enough to compare them where the level changes. They can differ there because
     the float product is rounded twice.
     """
-    fraction, exponent = math.frexp(factor)
-    if factor <= 0 or -exponent not in _SHIFTS:
+    if not (multipliers := nearby_multipliers(factor)):
         return None
     edges = np.floor((np.arange(lowest, highest) + 0.5) / factor).astype(np.int64)
     sums = (edges[:, None] + np.arange(-2, 4)).ravel()
     expected = np.rint(sums.astype(np.float32) * np.float32(factor))
-    for value in round(fraction * 2**31) + _NUDGES:
-        if value < 2**31 and np.array_equal((sums * value + 2 ** (30 - exponent)) >> (31 - exponent), expected):
-            return Multiplier(int(value), -exponent)
-    return None
+    return next((each for each in multipliers if np.array_equal(each.levels(sums), expected)), None)

@@ -34,6 +34,8 @@ class Rounding:
     fuses: bool = False
     # Whether a `Residual` is added, of the output's type.
     has_residual: bool = False
+    # If not zero, it is an `IntegerResidual` with this shift.
+    residual_shift: int = 0
     # If not zero, that of a `Multiplier`, which stands in for the factor.
     shift: int = 0
     # Whether the bytes then go through a table, in an `OverlappedLookup`.
@@ -88,6 +90,31 @@ class Residual:
 
 
 @dataclass(frozen=True)
+class IntegerResidual:
+    """The same where integers are exact.
+
+    stored = (clip(round(scaled sum), low, high) * factor + other * other_factor + offset) >> shift
+    """
+
+    low: int
+    high: int
+    factor: int
+    other_factor: int
+    offset: int
+    shift: int
+
+    @property
+    def largest(self) -> float:
+        return 2 ** (31 - self.shift)
+
+    def table(self) -> Array:
+        """The levels are those in the low bits of ROUNDER."""
+        low, high, offset = _ROUNDER_BITS + self.low, _ROUNDER_BITS + self.high, self.offset - _ROUNDER_BITS * self.factor
+        rows = np.array([[low] * 4, [high] * 4, [self.factor, self.other_factor, 0, 0], [offset] * 4], np.int64)
+        return rows.astype(np.int32).view(np.uint8).ravel()
+
+
+@dataclass(frozen=True)
 class Requantization:
     """stored = clip(round(float32(sum) * factor) + zero_point, low, high), with an entry for each channel."""
 
@@ -95,7 +122,7 @@ class Requantization:
     zero_point: Array
     low: Array
     high: Array
-    residual: Residual | None = field(default=None, kw_only=True)
+    residual: Residual | IntegerResidual | None = field(default=None, kw_only=True)
     multiplier: Multiplier | None = field(default=None, kw_only=True)
 
     def in_integers(self) -> "Requantization":
@@ -124,7 +151,8 @@ class Requantization:
         discards_negatives = self.residual.low >= 0 if self.residual else np.all(self.low >= zero_point)
         fuses = may_fuse and small_levels and bool(largest_sums.max() < _WHOLE and discards_negatives)
         flags = not is_folded, raises, lowers, fuses, bool(self.residual)
-        return Rounding(dtype.name, small_sums and not fuses, small_levels, *flags)
+        residual_shift = self.residual.shift if isinstance(self.residual, IntegerResidual) else 0
+        return Rounding(dtype.name, small_sums and not fuses, small_levels, *flags, residual_shift)
 
     def with_constants(self, channels: Array) -> "Requantization":
         """With a factor of 1 for the marked channels, whose sums will be their levels."""
@@ -211,8 +239,24 @@ class Rounder:
             asm(f"fadd {v}.4s, {v}.4s, {added}.4s")
             asm(f"fmul {v}.4s, {v}.4s, {scales}.s[2]")
 
+    def _with_integer_residual(self, sums: Sequence[str], first: int, address: Address) -> str:
+        """The high halves of eight totals."""
+        asm, other = self._asm, self._asm.load(address, 8)
+        low, high, factors, offset = (self._table("residual", number) for number in range(4))
+        vectors = [self._scaled(sums[number], number) for number in (first, first + 1)]
+        asm(f"{self._sign}xtl {other}.8h, {other}.8b")
+        for v, (suffix, lanes) in zip(vectors, (("", "4h"), ("2", "8h")), strict=True):
+            for name, operand in (("fadd", self._table("rounder")), ("smax", low), ("smin", high)):
+                asm(f"{name} {v}.4s, {v}.4s, {operand}.4s")
+            asm(f"mul {v}.4s, {v}.4s, {factors}.s[0]")
+            asm(f"mla {v}.4s, {asm.vector(f'sxtl{suffix} $.4s, {other}.{lanes}')}.4s, {factors}.s[1]")
+            asm(f"addhn{suffix} {vectors[0]}.{lanes}, {v}.4s, {offset}.4s")
+        return vectors[0]
+
     def _to_int16(self, sums: Sequence[str], first: int, residual: Address | None) -> str:
         rounding = self._rounding
+        if residual and rounding.residual_shift:
+            return self._with_integer_residual(sums, first, residual.plus(4 * first))
         v = self._in_integers(*sums[first : first + 2]) if rounding.shift else self._in_floats(sums, first, residual)
         if rounding.adds_zero_point and rounding.itemsize == 1:
             self._asm(f"sqadd {v}.8h, {v}.8h, {self._table('zero_point', first // 2)}.8h")
@@ -247,10 +291,11 @@ class Rounder:
         return low
 
     def _to_bytes(self, low: str, high: str | None = None) -> str:
-        name = "sqxtun" if self._rounding.dtype == "uint8" else "sqxtn"
-        self._asm(f"{name} {low}.8b, {low}.8h")
+        shift = f", #{self._rounding.residual_shift - 16}" * bool(self._rounding.residual_shift)
+        name = ("sqshr" if shift else "sqxt") + ("un" if self._rounding.dtype == "uint8" else "n")
+        self._asm(f"{name} {low}.8b, {low}.8h{shift}")
         if high:
-            self._asm(f"{name}2 {low}.16b, {high}.8h")
+            self._asm(f"{name}2 {low}.16b, {high}.8h{shift}")
         return low
 
     def _table(self, name: str, number: int = 0) -> str:

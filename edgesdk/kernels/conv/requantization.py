@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from edgesdk.graph import Node, Quantization
-from edgesdk.graph.formula import IDENTITY, Apply, Clamp, Operand, Requantize, plain_bounds
+from edgesdk.graph.formula import IDENTITY, Apply, Clamp, Operand, Requantize, plain_bounds, replaced
 from edgesdk.graph.ops.windows import Conv
 from edgesdk.graph.tensor import Array
-from edgesdk.kernels.assembly.rounding import SMALL_LEVELS, Requantization, Residual, Rounding
+from edgesdk.kernels.assembly.rounding import SMALL_LEVELS, IntegerResidual, Requantization, Residual, Rounding
+from edgesdk.kernels.byte_pairs import in_integers
 from edgesdk.kernels.conv.epilogue import requantization_of
 from edgesdk.kernels.conv.sums import Sums
 from edgesdk.kernels.loops import per_channel
@@ -30,7 +31,7 @@ class Requantized:
 
 def requantized(node: Node, op: Conv, sums: Sums, cpu: Cpu) -> Requantized | None:
     """None if the layer has any formula but a residual's or a gate's, or adds anything in float."""
-    scaling = requantization_of(node, op, sums) or _with_residual(node, op, sums) if sums.integer else None
+    scaling = requantization_of(node, op, sums) or _with_residual(node, op, sums, cpu) if sums.integer else None
     if scaling is None:
         return None
     limits = np.iinfo(node.inputs[0].dtype)
@@ -59,7 +60,7 @@ def requantized(node: Node, op: Conv, sums: Sums, cpu: Cpu) -> Requantized | Non
     return Requantized(sums, scaling, scaling.rounding(largest, cpu.pipeline.has_spare_loads))
 
 
-def _with_residual(node: Node, op: Conv, sums: Sums) -> Requantization | None:
+def _with_residual(node: Node, op: Conv, sums: Sums, cpu: Cpu) -> Requantization | None:
     """For a dense layer that a quantized model's ADD was fused into."""
     output, (other, *more) = node.output, node.inputs[3:] or [node.output]
     storages = [tensor.quantization for tensor in (other, output) if tensor.quantization and not per_channel(tensor)]
@@ -81,5 +82,12 @@ def _with_residual(node: Node, op: Conv, sums: Sums) -> Requantization | None:
     last = requantization_of(node, replace(op, epilogue=clamp), sums)
     assert last and sums.scale is not None
     factor = sums.scale * (np.float32(1) / own.scale)
+    rounded = replace(output, dtype=np.dtype(first.dtype), quantization=own)
+    found = cpu.pipeline.dialect == "a64" and in_integers(replaced(op.epilogue, first, IDENTITY), rounded, other, output)
+    if found:
+        offset = found.third + first.zero_point * found.first
+        integers = IntegerResidual(low, high, found.first, found.second, offset, found.form.shift)
+        ends = (np.full_like(last.low, end) for end in (found.low, found.high))
+        return Requantization(factor, np.zeros_like(last.zero_point), *ends, residual=integers)
     is_usual = residual.largest < SMALL_LEVELS and storage.scale[0] >= LEAST_ORDINARY
     return replace(last, factor=factor, residual=residual) if is_usual else None
