@@ -136,8 +136,10 @@ def plain_cycles(node: Node, cpu: Cpu, width: Widths) -> float:
             operations = source.size * (6 if reduction.startswith("arg") else 1) + results * encoding
         case Resize(method="bilinear"):
             # Input rows are resized first, and each output then blends two of those.
-            resized, reloaded = results * min(source.shape[1] / node.output.shape[1], 2), 2 * results
-            operations = resized * (3 + 2 * DECODING * (width(source) < 4)) + results * (3 + encoding / 2)
+            resized = results * min(source.shape[1] / node.output.shape[1], 2)
+            resized *= max(cpu.lanes / source.shape[3], 1)
+            decoded = min(source.size, 2 * resized) * (width(source) < 4)
+            operations, reloaded = 4 * resized + DECODING * decoded + results * (2 + encoding / 2), 5 * resized
         case Remap(strides=(*_, stride)) if stride != 1:
             operations = 1.5 * results * width(source)
         case Concat(axis=axis):  # Runs that fill no vector are copied a value at a time.

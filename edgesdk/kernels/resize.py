@@ -6,12 +6,14 @@ import halide as hl
 import numpy as np
 
 from edgesdk.arithmetic.rounding import ROUNDER, f32
+from edgesdk.base.division import ceil_div
 from edgesdk.graph import Node
 from edgesdk.graph.ops.maths import Resize
 from edgesdk.graph.tensor import Array, Shape
 from edgesdk.kernels.launch import Context, Launch, View
-from edgesdk.kernels.loops import shared_launch, variables, vectorize
-from edgesdk.kernels.ports import Input, Output
+from edgesdk.kernels.loops import shared_launch, variables, vector_width, vectorize
+from edgesdk.kernels.nests import REGISTERS, last_update, loops, open_output, vector_loop
+from edgesdk.kernels.ports import Index, Input, Output
 from edgesdk.kernels.schedule import lowers
 from edgesdk.kernels.storage import fits, largest, store
 from edgesdk.targets.cpus import Cpu
@@ -37,7 +39,7 @@ def lower_resize(node: Node, op: Resize, context: Context) -> list[Launch]:
         View(output, output.shape, raw=raw),
         context,
         row_axis=1,
-        split_axes=(0, 1),
+        split_axes=(0, 1) if nearest else (1,),
         **options,
     )
     return [launch]
@@ -81,38 +83,73 @@ def _bilinear(
     bounded: bool,
     extents: Shape,
 ) -> None:
-    """Each input row is resized once. Blending two of those is then one flat loop, whatever the channel count."""
+    """Each input row is resized once. A piece of two such rows then stays in registers for all the rows between them."""
     c, x, y, n = index = variables(4)
-    (_, height, width, channels), (step, start, unit) = source.shape, line
-    left, right = (source.real(c, _picked(columns[x, side], width), y, n) for side in (0, 1))
-    resized = hl.Func("resized")
+    (images, height, width, channels), (step, start, unit) = source.shape, line
+    decoded, resized, ends = hl.Func("decoded"), hl.Func("resized"), hl.Func("ends")
+    decoded[index] = source.real(*index)
+    left, right = (decoded[c, _picked(columns[x, side], width), y, n] for side in (0, 1))
     resized[index] = left + (right - left) * column_weights[x]
-    wide = hl.Int(32 if output.shape[1] * step < 2**30 else 64)
-    above = hl.i32((hl.cast(wide, y) * step + start) / unit)
-    top, bottom = (resized[c, x, hl.clamp(above + side, 0, height - 1), n] for side in (0, 1))
-    value = top + (bottom - top) * row_weights[y]
-    if in_range and output.quantized:
-        # A blend of stored values cannot saturate, so its low bits are all that is needed.
-        levels = hl.reinterpret(hl.UInt(32), value * output.scale(c) + f32(ROUNDER))
-        unsigned = hl.UInt(output.type.bits())
-        output[index] = hl.cast(output.type, hl.cast(unsigned, levels) + hl.cast(unsigned, output.zero_point(c)))
-    else:
-        output[index] = store(output, value, c, bounded=bounded)
 
-    if output.channels > 1:
-        vectorize(output.func, index, extents, cpu.lanes)
-    else:
-        # Each vector is a long chain of results, so Arm cores wait unless many are in flight.
-        flat, vectors = hl.Var("flat"), 8 if cpu.generated else 4
-        vectorize(output.func.fuse(c, x, flat), [flat], [channels * extents[1]], cpu.lanes, vectors)
-    resized.compute_at(output.func, y).bound(c, 0, channels).bound(x, 0, extents[1])
+    # Without a scale for each channel, a row is one run, whatever the channel count.
+    length = channels if output.channels > 1 else channels * output.shape[2]
+    # Each vector is a long chain of results, so Arm cores wait unless many are in flight.
+    vectors = 8 if cpu.generated else 4
+    pieces = vector_loop(length, vector_width(length, cpu.lanes, vectors))
+    place, piece, run = hl.Var("place"), hl.Var("piece"), hl.Var("run")
+
+    def position(place: Index, piece: Index, run: Index) -> tuple[Index, Index]:
+        at = pieces.at(piece) + place
+        return (at, run) if length == channels else (at % channels, at // channels)
+
+    top, bottom = (resized[*position(place, piece, run), hl.clamp(y + side, 0, height - 1), n] for side in (0, 1))
+    ends[place, piece, run, y, n] = (top, bottom - top)
+
+    wide, rows = hl.Int(32 if output.shape[1] * step < 2**30 else 64), open_output(output)[2]
+    first, last = (hl.i32((hl.cast(wide, row) * step + start) / unit) for row in (rows.begin, rows.end - 1))
+    most = ceil_div(unit, step) if step else output.shape[1]
+    runs = channels * output.shape[2] // length
+    nest, (lane, offset, vector, column, gap, image) = loops(
+        pieces.width, most, pieces.count, runs, last - first + 1, images
+    )
+    begin, end = (
+        hl.i32((hl.cast(wide, first + gap + side) * unit - start + step - 1) / step) if step else hl.i32(most * side)
+        for side in (0, 1)
+    )
+    row = hl.max(begin, rows.begin) + offset
+    nest.where(row < hl.min(end, rows.end))
+    row = hl.unsafe_promise_clamped(row, rows.begin, rows.end - 1)
+    above, change = (ends[lane, vector, column, first + gap, image][side] for side in (0, 1))
+    channel, across = position(lane, vector, column)
+    value = above + change * row_weights[row]
+    output[channel, across, row, image] = _stored(output, value, channel, in_range=in_range, bounded=bounded)
+
+    # The schedule.
+    last_update(output.func).vectorize(lane)
+    ends.compute_at(output.func, vector).store_in(REGISTERS).bound(place, 0, pieces.width).vectorize(place)
+    resized.compute_at(output.func, gap).bound(c, 0, channels).bound(x, 0, extents[1])
     if step < 2 * unit:
-        resized.store_at(output.func, n).fold_storage(y, 2)
+        resized.store_at(output.func, image).fold_storage(y, 2)
     else:
         resized.hoist_storage_root().bound_storage(y, 2)
     if channels > 1:
-        vector = vectorize(resized, [c], extents, cpu.lanes)
+        within = vectorize(resized, [c], extents, cpu.lanes, vectors)
         if channels <= _UNROLLED_CHANNELS:
-            resized.unroll(vector)
+            resized.unroll(within)
     else:
         vectorize(resized, [x], extents[1:], cpu.lanes, 1)
+    if source.quantized and output.shape[2] > width:
+        decoded.compute_at(resized, y).hoist_storage_root().bound(c, 0, channels).bound(x, 0, width)
+        if source.channels > 1:
+            vectorize(decoded, [c, x], (channels, width), cpu.lanes, vectors)
+        else:
+            vectorize(decoded.fuse(c, x, place), [place], [channels * width], cpu.lanes, vectors)
+
+
+def _stored(output: Output, value: hl.Expr, channel: Index, *, in_range: bool, bounded: bool) -> hl.Expr:
+    if not (in_range and output.quantized):
+        return store(output, value, channel, bounded=bounded)
+    # A blend of stored values cannot saturate, so its low bits are all that is needed.
+    levels = hl.reinterpret(hl.UInt(32), value * output.scale(channel) + f32(ROUNDER))
+    unsigned = hl.UInt(output.type.bits())
+    return hl.cast(output.type, hl.cast(unsigned, levels) + hl.cast(unsigned, output.zero_point(channel)))

@@ -9,6 +9,7 @@ import numpy as np
 from edgesdk.base.division import ceil_div, round_up
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv, Window
+from edgesdk.graph.tensor import Array
 from edgesdk.kernels.assembly.calling import SYMBOL, Link
 from edgesdk.kernels.assembly.matrix import MatrixRoutine, MatrixTile, Reading, tile_fits
 from edgesdk.kernels.assembly.products import InnerProduct, Wide
@@ -34,6 +35,8 @@ from edgesdk.targets.cpus import Cpu
 _MOST_WEIGHT_BYTES = 5 << 19
 _WANTED_SCRATCH_BYTES, _MOST_SCRATCH_BYTES, _SCRATCH_MARGIN = 128 << 10, 320 << 10, 256
 _STAGING = Staging("int16")
+# The staged inputs in a vector of a generated tile.
+_VECTOR = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +52,9 @@ class Winograd(Schedule):
         tile, multiply, routine = Tile(self.tile.pixels, self.tile.channels), wide_multiply(context.cpu), None
         channels, transformed = tile.lane_channels(output.shape[3]), transformed_weights(method, sums)
         if isinstance(self.tile, MatrixTile):
-            routine = _routine(self.tile, method, image.shape[3], self.band)
+            if image.shape[3] % (grain := self.tile.product.grain):
+                transformed = _repeating_inputs(transformed, round_up(image.shape[3], grain))
+            routine = _routine(self.tile, method, transformed.shape[2], self.band)
             starts = np.zeros(len(transformed), np.int32)
             routine, weights = routine.pack(transformed[:, :, None], starts, channels.reshape(-1, tile.channels), None)
         else:
@@ -68,6 +73,14 @@ class Winograd(Schedule):
             split=self.split,
         )
         return [launch]
+
+
+def _repeating_inputs(weights: Array, length: int) -> Array:
+    """For a longer row of inputs, whose last vectors overlap. Only the first copy of an input has a weight."""
+    places = np.minimum(np.arange(0, length, _VECTOR), weights.shape[2] - _VECTOR)[:, None] + np.arange(_VECTOR)
+    result = np.zeros((*weights.shape[:2], length), weights.dtype)
+    result[..., np.unique(places, return_index=True)[1]] = weights
+    return result
 
 
 def _methods(layer: ConvLayer, rows: int) -> Iterator[Method]:
@@ -93,7 +106,7 @@ def _tiles(cpu: Cpu, layer: ConvLayer, patches: int) -> Iterator[tuple[Tile | Ma
         return
     assert layer.weights
     # An input and a weight must add up within int16, and the larger patch multiplies inputs by up to 100.
-    has_room = layer.stored == "int8" and layer.weights.are_bytes and layer.inputs % InnerProduct.grain == 0
+    has_room = layer.stored == "int8" and layer.weights.are_bytes and layer.inputs >= _VECTOR and layer.inputs % 4 == 0
     for product in (Wide(4, is_biased=False), *[InnerProduct(16)] * (has_room and "inner product" in cpu.generated)):
         for each in possible_tiles(product, 1, Rounding()):
             if each.pixels <= patches and each.channels <= max(layer.outputs, 8) and tile_fits(each, cpu.pipeline):
@@ -119,7 +132,8 @@ def candidates(layer: ConvLayer, context: Context) -> Iterator[Winograd]:
 def _best_band(
     layer: ConvLayer, context: Context, method: Method, patches: int, tile: Tile | MatrixTile, tile_cycles: float
 ) -> Winograd:
-    cpu, inputs, outputs, places = context.cpu, layer.inputs, layer.outputs, method.span**2
+    cpu, outputs, places = context.cpu, layer.outputs, method.span**2
+    inputs = round_up(layer.inputs, tile.product.grain) if isinstance(tile, MatrixTile) else layer.inputs
     calls, count = layer.output[0] * layer.output[1] / layer.rows_a_call(context), ceil_div(patches, tile.pixels)
     blocks, block_bytes = ceil_div(outputs, tile.channels), 2 * places * inputs * tile.channels
     into = compiled_cycles(cpu, simple=method.into_operations, load=places, store=places, scalar=4 * places)
@@ -190,15 +204,15 @@ def winograd(
 
     half_in = hl.Func("half_in")
     half_in[c, i, j, p, s, n] = hl.mux(i, method.into([pixel(column) for column in range(span)]))
-    staged = scratch_func(
-        multiply.staging, [round_up(inputs, 4 if routine else multiply.group), at_once, span * span], [s, n]
-    )
-    copies = vector_loop(inputs, 2 * cpu.lanes)
-    copy, (lane, row, column, vector, patch) = loops(copies.width, span, span, copies.count, at_once)
+    length = routine.reading.extent if routine else round_up(inputs, multiply.group)
+    staged = scratch_func(multiply.staging, [length, at_once, span * span], [s, n])
+    copies, repeats = vector_loop(inputs, 2 * cpu.lanes), length > round_up(inputs, 4)
+    count = length // copies.width if repeats else copies.count
+    copy, (lane, row, column, vector, patch) = loops(copies.width, span, span, count, at_once)
     copy.where(s * at_once + patch < patches)
     k = copies.at(vector) + lane
     whole = method.into([hl.i16(half_in[k, column, line, patch, s, n]) for line in range(span)])
-    staged[k, patch, row * span + column, s, n] = hl.mux(row, whole)
+    staged[vector * copies.width + lane if repeats else k, patch, row * span + column, s, n] = hl.mux(row, whole)
 
     products = hl.Func("products")
     if routine:
