@@ -75,8 +75,12 @@ class Integers(Schedule):
         assert found
         tensors = (*node.inputs, output)
         shape, strides = merge_axes(output.shape, *(strides_in(tensor.shape, output.shape) for tensor in tensors))
-        *operands, result = (View(tensor, shape, steps, raw=True) for tensor, steps in zip(tensors, strides, strict=True))
-        return [shared_launch(_in_integers, [*operands, np.array(found[1:], np.int32)], result, context, form=found.form)]
+        *operands, result = (
+            View(tensor, shape, steps, raw=True) for tensor, steps in zip(tensors, strides, strict=True)
+        )
+        return [
+            shared_launch(_in_integers, [*operands, np.array(found[1:], np.int32)], result, context, form=found.form)
+        ]
 
 
 def _integers_of(node: Node) -> InIntegers | None:

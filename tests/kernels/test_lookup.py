@@ -7,7 +7,7 @@ import pytest
 
 from edgesdk.emulator.host import open_graph
 from edgesdk.graph import Graph, Node, Quantization, Tensor
-from edgesdk.graph.formula import IDENTITY, Clamp, Number, Requantize, apply
+from edgesdk.graph.formula import IDENTITY, Clamp, Number, Operand, Requantize, apply
 from edgesdk.graph.ops.maths import Elementwise
 from edgesdk.graph.ops.movement import Concat
 from edgesdk.kernels.launch import Context
@@ -15,7 +15,7 @@ from edgesdk.kernels.schedule import candidates
 from edgesdk.kernels.tables import table_of
 from edgesdk.planning.planner import plan_memory
 from edgesdk.targets.cpus import host_cpu, host_cpus
-from support.convs import conv_node, graph_of, random_input
+from support.convs import conv_node, graph_of, once_for_each_candidate, random_input
 from support.qemu import cpu_params, trace_on
 
 
@@ -31,10 +31,11 @@ def looked_up(formula, source, output, values):
     return table_of(formula, source, output)[values.view(np.uint8)]
 
 
-def run(graph, cpu, inputs):
+def run(graph, cpu, inputs, schedules=None):
+    plan = plan_memory(graph).preferring(schedules or {})
     if cpu in host_cpus():
-        return open_graph(graph, cpu=cpu, checked=True, threads=3).run(*inputs)
-    traced = trace_on(graph, cpu.name, *inputs, checked=True)
+        return open_graph(graph, plan=plan, cpu=cpu, checked=True, threads=3).run(*inputs)
+    traced = trace_on(graph, cpu.name, *inputs, plan=plan, checked=True)
     return [traced[output.name] for output in graph.outputs]
 
 
@@ -78,16 +79,33 @@ def test_every_byte_finds_its_entry(cpu):
         np.testing.assert_array_equal(output, wanted)
 
 
-@pytest.mark.parametrize("cpu", cpus(host_cpu().name))
-def test_a_convolution_rounds_then_looks_up_in_place(cpu):
-    """The length is no multiple of a vector, and a byte that was looked up twice would differ."""
-    bare = conv_node("bare", (1, 11, 23, 8), 19, epilogue=Clamp(IDENTITY, -3, 2))
+def with_swish(bare):
     storage = bare.output.quantization
     rounded = Requantize(bare.op.epilogue, "int8", float(storage.scale[0]), int(storage.zero_point[0]))
-    output = tensor("fused", bare.output.shape, 0.011, 30, "uint8")
-    fused = Node("fused", dataclasses.replace(bare.op, epilogue=swish(rounded)), bare.inputs, [output])
-    assert candidates(fused, Context(cpu))[0].name.endswith(" lookup")
-    graph = graph_of([bare, fused])
-    del graph.inputs[1:]
-    sums, results = run(graph, cpu, [random_input(bare.inputs[0])])
-    np.testing.assert_array_equal(results, looked_up(swish(IDENTITY), bare.output, output, sums))
+    output = tensor(f"{bare.name} fused", bare.output.shape, 0.011, 30, "uint8" if len(bare.inputs) == 3 else "int8")
+    return Node(output.name, dataclasses.replace(bare.op, epilogue=swish(rounded)), bare.inputs, [output])
+
+
+@pytest.mark.parametrize("cpu", cpus(host_cpu().name))
+def test_a_convolution_rounds_then_looks_up(cpu):
+    """Tiles overlap and the length is no multiple of a vector, and a byte that was looked up twice would differ."""
+    added = apply("add", Requantize(IDENTITY, "int8", 0.02, 3), Operand(1))
+    layers = [conv_node("pointwise", (1, 11, 23, 8), 19, epilogue=Clamp(IDENTITY, -3, 2))]
+    if cpu.name in ("cortex-a55", "cortex-a72"):
+        layers += [
+            conv_node("deep", (2, 5, 19, 40), 43, 3, stride=2),
+            conv_node("depthwise", (1, 7, 19, 20), 20, 3, groups=20),
+            conv_node("residual", (1, 7, 9, 16), 24, epilogue=added, operands=[(1, 7, 9, 24)]),
+        ]
+    fused = {with_swish(layer): layer for layer in layers}
+    copies, names, originals = once_for_each_candidate(fused, Context(cpu))
+    # On 64-bit Arm, some look up within their tiles.
+    assert {name.endswith(" lookup") for name in names.values()} == {True, cpu.arch != "aarch64"}
+    graph = graph_of([*layers, *copies])
+    graph.inputs = list(dict.fromkeys(graph.inputs))
+    outputs = run(graph, cpu, list(map(random_input, graph.inputs)), names)
+    rounded = dict(zip(layers, outputs, strict=False))
+    for copy, original, results in zip(copies, originals, outputs[len(layers) :], strict=True):
+        bare = fused[original]
+        expected = looked_up(swish(IDENTITY), bare.output, copy.output, rounded[bare])
+        np.testing.assert_array_equal(results, expected, copy.name)

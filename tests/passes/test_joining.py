@@ -5,6 +5,7 @@ import numpy as np
 from edgesdk.emulator.host import open_graph
 from edgesdk.frontends import import_model
 from edgesdk.frontends.source import SourceNode
+from edgesdk.graph.formula import plain_bounds
 from edgesdk.passes import optimize
 from support.importing import layers
 from support.tflite import Net
@@ -41,3 +42,14 @@ def test_parts_are_converted_before_they_grow_or_as_they_are_joined():
     conversion, _, joint = optimized(net).nodes
     assert conversion.output.shape == small.shape
     assert joint.inputs[2].name == other.name
+
+
+def test_a_relu_that_keeps_its_scale_needs_no_rounding_of_its_own():
+    net = Net("int8")
+    x = net.input((1, 8, 8, 16))
+    first = net.conv(x, 16, size=1, activation="RELU_N1_TO_1")
+    total = net.op("ADD", net.conv(net.op("RELU6", first, like=first), 16, size=1), x)
+    net.op("RELU", total, like=total)
+    plain, residual = (node.op.epilogue for node in optimized(net).nodes)
+    assert plain_bounds(plain) == (0, 1)
+    assert (residual.low, residual.of.function) == (0, "add")

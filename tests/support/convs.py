@@ -1,10 +1,13 @@
 """Seeded convolution layers as graph nodes, and their exact results in NumPy."""
 
+import dataclasses
+
 import numpy as np
 
 from edgesdk.graph import Graph, Node, Quantization, Tensor
 from edgesdk.graph.formula import IDENTITY, Clamp, apply
 from edgesdk.graph.ops.windows import Conv, Window
+from edgesdk.planning.choice import fitting
 
 HARD_SWISH = apply("hard_swish_fine", IDENTITY)
 
@@ -54,6 +57,19 @@ def conv_node(
 def graph_of(nodes, exact=True):
     inputs = [tensor for node in nodes for tensor in node.inputs if not tensor.is_constant]
     return Graph(inputs, [node.output for node in nodes], list(nodes), exact=exact)
+
+
+def once_for_each_candidate(nodes, context):
+    """Copies of the nodes, the name of each one's schedule, and the node that each copies."""
+    copies, names, originals = [], {}, []
+    for node in nodes:
+        for schedule in fitting(node, context):
+            name = f"{node.name}: {schedule.name}"
+            assert name not in names
+            copies.append(dataclasses.replace(node, name=name, outputs=[dataclasses.replace(node.output, name=name)]))
+            names[name] = schedule.name
+            originals.append(node)
+    return copies, names, originals
 
 
 def random_input(tensor, seed=0):

@@ -25,6 +25,8 @@ class Link:
     axis: int
     step: int = 1
     span: int = 1
+    # The bytes to an index, if the input may start before the part that was asked for.
+    stride: int = 0
 
 
 class Call:
@@ -67,16 +69,19 @@ class Call:
         asm(f"b {EXIT}f")
         asm("0:")
         if stack_stride:
-            first = asm.scalar(f"ldrsw $, [{weight_axes}, #{_STACK_AXIS * _DIMENSION_BYTES}]")
-            skipped = asm.scalar(f"sub $, {self.begins[-1]}, {first}")
-            asm(f"add {self.weights}, {self.weights}, {self.times(skipped, stack_stride)}")
+            self._skip(self.weights, weight_axes, _STACK_AXIS, self.begins[-1], stack_stride)
+        for number, link in enumerate(links, 1):
+            if link.stride:
+                begin = self.times(self.begins[link.axis], link.step)
+                self._skip(self.inputs, self._input_axes, number, begin, link.stride)
 
     def times(self, register: str, factor: int) -> str:
         return self._asm.scalar(f"mul $, {register}, {self._asm.constant(factor)}")
 
-    def input_begin(self, axis: int) -> str:
-        """The index that the input's data starts at."""
-        return self._asm.scalar(f"ldrsw $, [{self._input_axes}, #{axis * _DIMENSION_BYTES}]")
+    def _skip(self, data: str, axes: str, axis: int, begin: str, stride: int) -> None:
+        """Moves a buffer's data on from its first index to `begin`."""
+        first = self._asm.scalar(f"ldrsw $, [{axes}, #{axis * _DIMENSION_BYTES}]")
+        self._asm(f"add {data}, {data}, {self.times(self._asm.scalar(f'sub $, {begin}, {first}'), stride)}")
 
     def _set_bounds(self, axes: str, axis: int, begin: str, extent: str) -> None:
         self._asm(f"stp {part(begin, 'w')}, {part(extent, 'w')}, [{axes}, #{axis * _DIMENSION_BYTES}]")

@@ -18,7 +18,9 @@ _KINDS = {
 }
 _KIND_OF = {name: kind for kind, names in _KINDS.items() for name in names.split()}
 ACCUMULATES = frozenset({"sdot", "smmla", "smlal", "smlal2", "mla", "sadalp", "srsra"})
-_KEEPS_PART = frozenset({*ACCUMULATES, "fmla", "ld1", "movk", "xtn2", "sqxtn2", "sqxtun2", "sqrshrn2", "addhn2", "sqshrn2", "sqshrun2"})
+_KEEPS_PART = frozenset(
+    {*ACCUMULATES, "fmla", "ld1", "movk", "xtn2", "sqxtn2", "sqxtun2", "sqrshrn2", "addhn2", "sqshrn2", "sqshrun2"}
+)
 _BRANCHES = frozenset({"b", "cbz", "cbnz"})
 
 

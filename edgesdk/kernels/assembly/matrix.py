@@ -185,10 +185,6 @@ class MatrixRoutine:
         asm, tile, reading = dialects.assembler(pipeline), self.tile, self.reading
         size = np.dtype(tile.product.input_type).itemsize
         call = Call(asm, self.rank, reading.extent, reading.links, tile.rounding.has_residual, self.stack_stride)
-        if reading.exact:  # the inputs are a whole tensor, and not just the part that was asked for
-            (link,) = reading.links
-            skipped = asm.scalar(f"sub $, {call.times(call.begins[link.axis], link.step)}, {call.input_begin(1)}")
-            asm(f"add {call.inputs}, {call.inputs}, {call.times(skipped, reading.extent * size)}")
         first = asm.scalar(f"udiv $, {call.begins[0]}, {asm.constant(tile.channels)}")
         block = asm.scalar(f"add $, {call.weights}, {call.times(first, self.matrix_bytes * self.matrices)}")
         lookup = None

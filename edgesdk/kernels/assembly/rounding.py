@@ -109,7 +109,11 @@ class IntegerResidual:
 
     def table(self) -> Array:
         """The levels are those in the low bits of ROUNDER."""
-        low, high, offset = _ROUNDER_BITS + self.low, _ROUNDER_BITS + self.high, self.offset - _ROUNDER_BITS * self.factor
+        low, high, offset = (
+            _ROUNDER_BITS + self.low,
+            _ROUNDER_BITS + self.high,
+            self.offset - _ROUNDER_BITS * self.factor,
+        )
         rows = np.array([[low] * 4, [high] * 4, [self.factor, self.other_factor, 0, 0], [offset] * 4], np.int64)
         return rows.astype(np.int32).view(np.uint8).ravel()
 

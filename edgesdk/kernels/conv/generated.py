@@ -130,7 +130,7 @@ def _reading(layer: ConvLayer, tile: MatrixTile, staging: Staging, length: int) 
     window, inputs, slack = layer.window, layer.inputs, _SLACK // staging.itemsize
     is_ready = layer.stored == staging.dtype and length % max(tile.product.grain, 4) == 0
     if layer.is_pointwise and is_ready:
-        return Reading(inputs, (), inputs, 0, 0, inputs, (Link(1),), exact=True), None
+        return Reading(inputs, (), inputs, 0, 0, inputs, (Link(1, stride=inputs * staging.itemsize),), exact=True), None
     if layer.is_pointwise:
         staged = StagedRows(staging, 0, round_up(inputs, slack), window, pads=False)
         return Reading(inputs, (), staged.extent, 0, staged.length, staged.extent, (Link(1),)), staged
@@ -138,7 +138,8 @@ def _reading(layer: ConvLayer, tile: MatrixTile, staging: Staging, length: int) 
     column_stride = window.stride[1] * inputs
     across = [(window.size[1], window.dilation[1] * inputs)] if window.dilation[1] > 1 else []
     if is_ready and window.padding == (0, 0) and ends[0] <= layer.image[1] and ends[1] <= layer.image[2]:
-        row, link = layer.image[2] * inputs, Link(2, window.stride[0], window.span(0))
+        row = layer.image[2] * inputs
+        link = Link(2, window.stride[0], window.span(0), row * staging.itemsize)
         runs = ((window.size[0], window.dilation[0] * row), *across)
         return Reading(length, runs, column_stride, link.step * row, 0, row, (link,), exact=True), None
     values = (ends[1] + window.padding[1]) * inputs + slack * bool(length % slack)

@@ -83,7 +83,9 @@ def _with_residual(node: Node, op: Conv, sums: Sums, cpu: Cpu) -> Requantization
     assert last and sums.scale is not None
     factor = sums.scale * (np.float32(1) / own.scale)
     rounded = replace(output, dtype=np.dtype(first.dtype), quantization=own)
-    found = cpu.pipeline.dialect == "a64" and in_integers(replaced(op.epilogue, first, IDENTITY), rounded, other, output)
+    found = cpu.pipeline.dialect == "a64" and in_integers(
+        replaced(op.epilogue, first, IDENTITY), rounded, other, output
+    )
     if found:
         offset = found.third + first.zero_point * found.first
         integers = IntegerResidual(low, high, found.first, found.second, offset, found.form.shift)

@@ -1,33 +1,32 @@
 """3x3 convolutions by Winograd's method."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import halide as hl
 import numpy as np
 
 from edgesdk.base.division import ceil_div, round_up
 from edgesdk.graph import Node
 from edgesdk.graph.ops.windows import Conv, Window
 from edgesdk.graph.tensor import Array
-from edgesdk.kernels.assembly.calling import SYMBOL, Link
+from edgesdk.kernels.assembly.calling import Link
 from edgesdk.kernels.assembly.matrix import MatrixRoutine, MatrixTile, Reading, tile_fits
 from edgesdk.kernels.assembly.products import InnerProduct, Wide
 from edgesdk.kernels.assembly.rounding import Rounding
-from edgesdk.kernels.conv.epilogue import Epilogue, epilogue_of
+from edgesdk.kernels.conv.epilogue import epilogue_of
 from edgesdk.kernels.conv.layer import ConvLayer
-from edgesdk.kernels.conv.matrix import BEST_FEW, best_tiles, reuse_cycles, step_cycles, tile_sums
+from edgesdk.kernels.conv.matrix import BEST_FEW, best_tiles, reuse_cycles, step_cycles
 from edgesdk.kernels.conv.packing import pack
 from edgesdk.kernels.conv.products import Staging, starting_sums, wide_multiply
-from edgesdk.kernels.conv.staging import padded, padding_table, scratch_func, zero_at
+from edgesdk.kernels.conv.staging import padding_table
 from edgesdk.kernels.conv.sums import sums_of
 from edgesdk.kernels.conv.tile_prices import possible_tiles, tile_cycles
 from edgesdk.kernels.conv.tiles import Tile
+from edgesdk.kernels.conv.winograd_kernel import winograd
 from edgesdk.kernels.conv.winograd_methods import METHODS, Method, transformed_weights
 from edgesdk.kernels.cost import compiled_cycles, miss_cycles, routine_cycles
 from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
-from edgesdk.kernels.nests import REGISTERS, SCRATCH, last_update, loops, open_output, sort_ports, vector_loop
-from edgesdk.kernels.ports import Index, Input, Output
 from edgesdk.kernels.schedule import Schedule
 from edgesdk.targets.cpus import Cpu
 
@@ -37,6 +36,7 @@ _WANTED_SCRATCH_BYTES, _MOST_SCRATCH_BYTES, _SCRATCH_MARGIN = 128 << 10, 320 << 
 _STAGING = Staging("int16")
 # The staged inputs in a vector of a generated tile.
 _VECTOR = 8
+_EXPANDED_AT_ONCE = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,20 +45,18 @@ class Winograd(Schedule):
     tile: Tile | MatrixTile
     # How many tiles of patches are transformed at once.
     band: int
+    # Whether weights are stored as they are, and transformed for each band. That is no slower than fetching them.
+    expands: bool = False
 
     def emit(self, node: Node, context: Context) -> list[Launch]:
         assert isinstance(node.op, Conv)
         image, output, sums, method = node.inputs[0], node.output, sums_of(node, node.op), METHODS[self.size]
-        tile, multiply, routine = Tile(self.tile.pixels, self.tile.channels), wide_multiply(context.cpu), None
-        channels, transformed = tile.lane_channels(output.shape[3]), transformed_weights(method, sums)
+        tile, routine = Tile(self.tile.pixels, self.tile.channels), None
+        channels, taps = tile.lane_channels(output.shape[3]), sums.weights.reshape(output.shape[3], 9, -1)
         if isinstance(self.tile, MatrixTile):
-            if image.shape[3] % (grain := self.tile.product.grain):
-                transformed = _repeating_inputs(transformed, round_up(image.shape[3], grain))
-            routine = _routine(self.tile, method, transformed.shape[2], self.band)
-            starts = np.zeros(len(transformed), np.int32)
-            routine, weights = routine.pack(transformed[:, :, None], starts, channels.reshape(-1, tile.channels), None)
+            routine, (weights, *headers) = self._packed(self.tile, taps, channels.reshape(-1, tile.channels))
         else:
-            weights = pack(transformed, tile, multiply, 16)
+            weights, headers = pack(transformed_weights(method, taps), tile, wide_multiply(context.cpu), 16), []
             weights = weights.reshape(-1, 1, *weights.shape[2:])
         epilogue, tables = epilogue_of(node, node.op, sums, channels)
         bias = starting_sums(sums, _STAGING, image.dtype)[channels]
@@ -66,13 +64,36 @@ class Winograd(Schedule):
         options = {"size": self.size, "tile": tile, "band": self.band, "epilogue": epilogue, "routine": routine}
         launch = Launch(
             winograd,
-            [View(image, image.shape, raw=True), padding, weights, bias, *tables],
+            [View(image, image.shape, raw=True), padding, weights, bias, *headers, *tables],
             [View(output, output.shape, raw=True)],
-            options | {"above_left": node.op.window.padding},
+            options | {"above_left": node.op.window.padding, "expands": self.expands},
             rows=Rows(1),
             split=self.split,
         )
         return [launch]
+
+    def _packed(self, tile: MatrixTile, taps: Array, blocks: Array) -> tuple[MatrixRoutine, list[Array]]:
+        """The routine and its weights; or, if it `expands`, the taps in its order and each matrix's starting sums."""
+        method, inputs = METHODS[self.size], round_up(taps.shape[2], tile.product.grain)
+        taps = _repeating_inputs(taps, inputs) if inputs > taps.shape[2] else taps
+        span, length, patches = method.span, round_up(inputs, 4), self.band * tile.pixels
+        reading = Reading(inputs, (), length, length * patches, 0, length, tuple(map(Link, range(1, 5))))
+        routine = MatrixRoutine(tile, reading, (tile.channels, tile.channels * patches), 5, span**2)
+
+        def packed(weights: Array) -> Array:
+            count, starts = weights.shape[1], np.zeros(len(weights), np.int32)
+            _, content = replace(routine, matrices=count).pack(weights[:, :, None], starts, blocks, None)
+            return content.view(np.int16).reshape(len(blocks), count, -1)
+
+        whole, header = packed(transformed_weights(method, taps)), tile.steps_offset // 2
+        if not self.expands:
+            return routine, [whole.ravel()]
+        width = math.gcd(inputs * tile.channels, _EXPANDED_AT_ONCE)
+        stored = packed(taps)[..., header:].astype(np.int8).reshape(len(blocks), 9, -1, width).swapaxes(1, 2)
+        # Its axes are the channel, the patch, the place in a row, the row, the band, the image and the matrix.
+        reading = replace(reading, links=(Link(1), Link(3, span, span, 2 * reading.row_stride), Link(4), Link(5)))
+        routine = replace(routine, reading=reading, rank=7, matrices=span, stack_stride=span * routine.matrix_bytes)
+        return routine, [stored, whole[..., :header].reshape(-1, span, header)]
 
 
 def _repeating_inputs(weights: Array, length: int) -> Array:
@@ -90,8 +111,7 @@ def _methods(layer: ConvLayer, rows: int) -> Iterator[Method]:
         for method in METHODS.values():
             largest_sum = (128 if layer.stored == "int8" else 255) * weights.heaviest
             is_exact = largest_sum << method.shift < 2**31 and method.growth * max(-weights.low, weights.high) < 2**15
-            is_small = 2 * method.span**2 * layer.inputs * layer.outputs <= _MOST_WEIGHT_BYTES
-            if is_exact and is_small and min(rows, layer.output[2]) >= method.size:
+            if is_exact and min(rows, layer.output[2]) >= method.size:
                 yield method
 
 
@@ -113,24 +133,27 @@ def _tiles(cpu: Cpu, layer: ConvLayer, patches: int) -> Iterator[tuple[Tile | Ma
                 yield each, tile_cycles(cpu, each, layer.inputs)
 
 
-def _routine(tile: MatrixTile, method: Method, inputs: int, band: int) -> MatrixRoutine:
-    length, patches = round_up(inputs, 4), band * tile.pixels
-    reading = Reading(inputs, (), length, length * patches, 0, length, tuple(map(Link, range(1, 5))))
-    return MatrixRoutine(tile, reading, (tile.channels, tile.channels * patches), 5, method.span**2)
-
-
 def candidates(layer: ConvLayer, context: Context) -> Iterator[Winograd]:
     rows = layer.rows_a_call(context)
     for method in _methods(layer, rows):
         patches = ceil_div(rows, method.size) * ceil_div(layer.output[2], method.size)
-        tiles = _tiles(context.cpu, layer, patches)
-        found = [_best_band(layer, context, method, patches, tile, cycles) for tile, cycles in tiles]
-        found.sort(key=lambda schedule: (schedule.scratch_bytes > context.scratch_budget, schedule.cycles))
-        yield from found[:BEST_FEW]
+        assert layer.weights
+        is_small = 2 * method.span**2 * layer.inputs * layer.outputs <= _MOST_WEIGHT_BYTES
+        tiles = list(_tiles(context.cpu, layer, patches))
+        for expands in [False] * is_small + [True] * bool(context.cpu.generated and layer.weights.are_bytes):
+            found = [_best_band(layer, context, method, patches, *each, expands) for each in tiles]
+            found.sort(key=lambda schedule: (schedule.scratch_bytes > context.scratch_budget, schedule.cycles))
+            yield from found[:BEST_FEW]
 
 
 def _best_band(
-    layer: ConvLayer, context: Context, method: Method, patches: int, tile: Tile | MatrixTile, tile_cycles: float
+    layer: ConvLayer,
+    context: Context,
+    method: Method,
+    patches: int,
+    tile: Tile | MatrixTile,
+    tile_cycles: float,
+    expands: bool,
 ) -> Winograd:
     cpu, outputs, places = context.cpu, layer.outputs, method.span**2
     inputs = round_up(layer.inputs, tile.product.grain) if isinstance(tile, MatrixTile) else layer.inputs
@@ -141,124 +164,39 @@ def _best_band(
     transforms = patches * (into * ceil_div(inputs, 2 * cpu.lanes) + back * ceil_div(outputs, cpu.lanes))
     staged_bytes, product_bytes = (places * tile.pixels * size for size in (2 * round_up(inputs, 4), 4 * tile.channels))
 
+    row_bytes, stored_bytes, expanding = 0, block_bytes, 0.0
+    if expands:  # A block's weights are made a row of places at a time, and half of the way back is kept in scratch.
+        row_bytes, pairs = (block_bytes // places + 4 * tile.channels) * method.span, inputs * tile.channels
+        stored_bytes, product_bytes = (
+            9 * pairs + 4 * places * tile.channels,
+            product_bytes * (method.size + 1) // method.span,
+        )
+        each_row = {"multiply": 9 + method.span / 2, "simple": 2 * method.span, "load": 4.5, "store": method.span}
+        expanding = method.span * (pairs / _VECTOR * compiled_cycles(cpu, **each_row) + routine_cycles(cpu))
+
     def with_bands(bands: int) -> Winograd:
         band = ceil_div(count, bands)
-        scratch_bytes = band * (staged_bytes + product_bytes)
-        each = band * places * tile_cycles + routine_cycles(cpu) * bool(cpu.generated)
-        each += miss_cycles(cpu, 2 * band * product_bytes, block_bytes + scratch_bytes)
-        reuse = reuse_cycles(cpu, blocks, block_bytes, calls * bands, band * staged_bytes, 1)
+        scratch_bytes = band * (staged_bytes + product_bytes) + row_bytes
+        each = band * places * tile_cycles + (expanding or routine_cycles(cpu) * bool(cpu.generated))
+        each += miss_cycles(cpu, 2 * band * product_bytes, stored_bytes + scratch_bytes)
+        if expands:
+            touched = stored_bytes + row_bytes + band * (staged_bytes + product_bytes) // method.span
+            each += miss_cycles(cpu, method.span * (stored_bytes + 2 * row_bytes), touched)
+        reuse = reuse_cycles(cpu, blocks, stored_bytes, calls * bands, band * staged_bytes, 1)
         return Winograd(
             cycles=calls * (bands * blocks * each + transforms) + reuse + layer.overhead_cycles(cpu),
             scratch_bytes=scratch_bytes + _SCRATCH_MARGIN,
-            weight_bytes=blocks * block_bytes,
+            weight_bytes=blocks * stored_bytes,
             row_multiple=method.size,
-            split=Split(1, method.size),
+            split=Split(3, tile.channels) if expands and blocks >= 4 else Split(1, method.size),
             size=method.size,
             tile=tile,
             band=band,
+            expands=expands,
         )
 
     # x86 fetches weights ahead so well that a band is best kept within its first caches.
     wanted = _MOST_SCRATCH_BYTES if cpu.generated else min(_WANTED_SCRATCH_BYTES, places * inputs * outputs // 4)
-    most = min(wanted, context.scratch_budget - _SCRATCH_MARGIN) // (staged_bytes + product_bytes)
+    most = (min(wanted, context.scratch_budget - _SCRATCH_MARGIN) - row_bytes) // (staged_bytes + product_bytes)
     choices = sorted({ceil_div(count, max(most >> power, 1)) for power in range(5 if cpu.generated else 1)})
     return min(map(with_bands, choices), key=lambda schedule: schedule.cycles)
-
-
-def winograd(
-    cpu: Cpu,
-    *ports: Input | Output,
-    size: int,
-    tile: Tile,
-    band: int,
-    epilogue: Epilogue,
-    routine: MatrixRoutine | None,
-    above_left: tuple[int, int],
-) -> str | None:
-    """Transforms `band` tiles of patches, then for each block of channels multiplies and transforms back."""
-    (source, padding, weights, bias, *tables), result = sort_ports(ports)
-    method, multiply = METHODS[size], wide_multiply(cpu)
-    _, _, rows, _ = open_output(result)
-    (images, height, width, outputs), inputs, span = result.shape, source.shape[3], method.span
-    patches_a_row, at_once = ceil_div(width, size), band * tile.pixels
-    patches = rows.count(size) * patches_a_row
-    c, i, j, p, x, a, b, s, n = map(hl.Var, ("c", "i", "j", "patch", "x", "across", "which", "strip", "image"))
-
-    def corner(patch: Index, strip: Index) -> tuple[hl.Expr, hl.Expr]:
-        number = hl.max(strip * at_once + patch, 0)
-        column, row = number % patches_a_row, number // patches_a_row
-        return hl.min(column * size, width - size), rows.start(row * size, size)
-
-    def clamped(axis: int, corner: hl.Expr, offset: Index) -> tuple[hl.Expr, hl.Expr]:
-        """An index of the input, and whether it was inside. Only a patch's rim can be padding."""
-        extent, at = source.shape[1 + axis], corner + offset - above_left[axis]
-        last = result.shape[1 + axis] - size - above_left[axis]
-        is_core = (hl.i32(offset) >= above_left[axis]) & (hl.i32(offset) < extent - last)
-        inside = hl.clamp(at, 0, extent - 1)
-        return hl.unsafe_promise_clamped(hl.select(is_core, at, inside), 0, extent - 1), is_core | (at == inside)
-
-    def pixel(column: int) -> hl.Expr:
-        left, top = corner(p, s)
-        (x, has_column), (y, has_row) = clamped(1, left, column), clamped(0, top, j)
-        return hl.i16(padded(source[c, x, y, n], zero_at(padding, c), has_column & has_row))
-
-    half_in = hl.Func("half_in")
-    half_in[c, i, j, p, s, n] = hl.mux(i, method.into([pixel(column) for column in range(span)]))
-    length = routine.reading.extent if routine else round_up(inputs, multiply.group)
-    staged = scratch_func(multiply.staging, [length, at_once, span * span], [s, n])
-    copies, repeats = vector_loop(inputs, 2 * cpu.lanes), length > round_up(inputs, 4)
-    count = length // copies.width if repeats else copies.count
-    copy, (lane, row, column, vector, patch) = loops(copies.width, span, span, count, at_once)
-    copy.where(s * at_once + patch < patches)
-    k = copies.at(vector) + lane
-    whole = method.into([hl.i16(half_in[k, column, line, patch, s, n]) for line in range(span)])
-    staged[vector * copies.width + lane if repeats else k, patch, row * span + column, s, n] = hl.mux(row, whole)
-
-    products = hl.Func("products")
-    if routine:
-        products.define_extern(SYMBOL, [staged, weights.buffer], hl.UInt(32), [c, p, i, s, n])
-        line = [products[b * tile.channels + c, p, j * span + place, s, n] for place in range(span)]
-    else:
-
-        def read(k: Index, _: Index, x: Index) -> hl.Expr:
-            return staged[k, a * tile.pixels + x, i, s, n]
-
-        sums = tile_sums(cpu, multiply, tile, read, weights, lambda *_: hl.i32(0), [a, i, s, n])
-        products[c, x, a, i, b, s, n] = hl.u32(sums[c, x, b * span * span + i, a, i, s, n])
-        line = [products[c, p % tile.pixels, p // tile.pixels, j * span + place, b, s, n] for place in range(span)]
-
-    half_out = hl.Func("half_out")
-    half_out[c, i, j, p, b, s, n] = hl.mux(i, method.back(list(map(hl.u32, line))))
-    stores = vector_loop(
-        min(tile.channels, outputs), max(cpu.lanes, 8) if size > 2 or cpu.lanes == 16 else 2 * cpu.lanes
-    )
-    blocks, strips = ceil_div(outputs, tile.channels), (patches + at_once - 1) // at_once
-    nest, (out_lane, out_row, out_column, out_vector, out_patch, block, strip, image) = loops(
-        stores.width, size, size, stores.count, at_once, blocks, strips, images
-    )
-    nest.where(strip * at_once + out_patch < patches)
-    k = stores.at(out_vector) + out_lane
-    halves = [hl.u32(half_out[k, out_column, line, out_patch, block, strip, image]) for line in range(span)]
-    inverse = hl.u32(hl.i32(int(np.uint32(pow(method.odd, -1, 2**32)).view(np.int32))))
-    total = (hl.i32(hl.mux(out_row, method.back(halves)) * inverse) >> method.shift) + bias[block * tile.channels + k]
-    left, top = corner(out_patch, strip)
-    channel, at = tile.first_channel(block, outputs) + k, (image * height + top + out_row) * width + left + out_column
-    value = epilogue.finish(total, tables, result, block * tile.channels + k, channel, at)
-    result[channel, left + out_column, top + out_row, image] = value
-
-    # The schedule.
-    last_update(result.func).vectorize(out_lane).unroll(out_row).unroll(out_column)
-    last_update(staged).vectorize(lane).unroll(row).unroll(column)
-    staged.compute_at(result.func, strip)
-    for half, consumer, loop, lanes in (
-        (half_in, staged, vector, copies.width),
-        (half_out, result.func, out_vector, stores.width),
-    ):
-        half.store_in(REGISTERS).compute_at(consumer, loop).bound_extent(c, lanes).vectorize(c).unroll(i).unroll(j)
-    products.compute_at(result.func, block).store_in(SCRATCH).hoist_storage_root().bound(i, 0, span * span)
-    if routine:
-        products.bound_extent(c, tile.channels).bound(p, 0, at_once).bound_storage(s, 1).bound_storage(n, 1)
-        return routine.assembly(cpu.pipeline)
-    products.bound(c, 0, tile.channels).bound(x, 0, tile.pixels).bound(a, 0, band).vectorize(c).unroll(x)
-    sums.compute_at(products, a)
-    return None

@@ -6,13 +6,14 @@ modulo 2**32, where the odd part of that multiple has an inverse and the rest is
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import halide as hl
 import numpy as np
 
-from edgesdk.kernels.conv.sums import Sums
+from edgesdk.graph.tensor import Array
 
-Transform = Callable[[Sequence[hl.Expr]], list[hl.Expr]]
+Transform = Callable[[Sequence[Any]], list[Any]]
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Method:
     """F(size x size, 3 x 3). Its result is the true sum times `odd << shift`."""
 
     size: int
-    weights: tuple[tuple[int, int, int], ...]
+    expand: Transform
     into: Transform
     back: Transform
     odd: int
@@ -34,6 +35,16 @@ class Method:
     @property
     def span(self) -> int:
         return self.size + 2
+
+    @property
+    def matrix(self) -> Array:
+        """What `expand` multiplies three weights by."""
+        return np.array(self.expand(list(np.eye(3, dtype=np.int32))))
+
+
+def _expand_four(g: Sequence[Any]) -> list[Any]:
+    ends, far, middle = g[0] + g[2], g[0] + g[2] * 4, g[1] * 2
+    return [g[0] * 6, (ends + g[1]) * -4, (g[1] - ends) * 4, far + middle, far - middle, g[2] * 6]
 
 
 def _into_four(d: Sequence[hl.Expr]) -> list[hl.Expr]:
@@ -49,7 +60,7 @@ def _back_four(m: Sequence[hl.Expr]) -> list[hl.Expr]:
 METHODS = {
     2: Method(
         2,
-        ((2, 0, 0), (1, 1, 1), (1, -1, 1), (0, 0, 2)),
+        lambda g: [g[0] * 2, g[0] + g[2] + g[1], g[0] + g[2] - g[1], g[2] * 2],
         lambda d: [d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]],
         lambda m: [m[0] + m[1] + m[2], m[1] - m[2] - m[3]],
         odd=1,
@@ -60,7 +71,7 @@ METHODS = {
     ),
     4: Method(
         4,
-        ((6, 0, 0), (-4, -4, -4), (-4, 4, -4), (1, 2, 4), (1, -2, 4), (0, 0, 6)),
+        _expand_four,
         _into_four,
         _back_four,
         odd=9,
@@ -72,10 +83,7 @@ METHODS = {
 }
 
 
-def transformed_weights(method: Method, sums: Sums) -> np.ndarray:
-    """[outputs, places in a patch, inputs]"""
-    along = np.array(method.weights, np.float32)
-    outputs, _, _, inputs = sums.weights.shape
-    return np.asarray(np.kron(along, along) @ sums.weights.reshape(outputs, 9, inputs).astype(np.float32)).astype(
-        np.int32
-    )
+def transformed_weights(method: Method, taps: Array) -> Array:
+    """From [outputs, 9 taps, inputs] to [outputs, places in a patch, inputs]."""
+    along = method.matrix.astype(np.float32)
+    return np.asarray(np.kron(along, along) @ taps.astype(np.float32)).astype(np.int32)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -12,10 +13,9 @@ from edgesdk.graph.formula import IDENTITY, Clamp, Operand, Requantize, apply
 from edgesdk.kernels.conv.layer import describe
 from edgesdk.kernels.cost import stored_width
 from edgesdk.kernels.launch import Context
-from edgesdk.kernels.schedule import candidates
 from edgesdk.planning.planner import plan_memory
 from edgesdk.targets.cpus import CPUS, host_cpus
-from support.convs import HARD_SWISH, assert_right, conv_node, graph_of, random_input
+from support.convs import HARD_SWISH, assert_right, conv_node, graph_of, once_for_each_candidate, random_input
 from support.qemu import repetition_marks, trace_on
 
 ADD = apply("add", Operand(0), Operand(1))
@@ -66,6 +66,12 @@ def with_residual(node, low):
     return node
 
 
+def full_of_ties(node):
+    """Half of a residual's sums lie midway between two levels, where only float itself gives float's result."""
+    node.inputs[3].quantization = Quantization.of(0.0231, 5)
+    return with_output(node, 2 * 0.0231, -3)
+
+
 def at_the_extremes(node, weight):
     """With every input at its lowest, the sum is as large as it can get."""
     node.inputs[0].quantization = Quantization.of(node.inputs[0].quantization.scale, 127)
@@ -82,11 +88,12 @@ LAYERS = {
     "residual": lambda: [
         with_residual(conv_node("pointwise", (1, 3, 5, 24), 24, operands=[(1, 3, 5, 24)]), -math.inf),
         with_residual(conv_node("windowed", (2, 3, 6, 4), 9, 2, dtype="uint8", operands=[(2, 3, 6, 9)]), 0),
+        full_of_ties(with_residual(conv_node("in float", (1, 3, 5, 8), 16, operands=[(1, 3, 5, 16)]), -math.inf)),
     ],
     "windowed": lambda: [
         with_dead_channels(conv_node("first", (2, 9, 15, 3), 8, 3, stride=2, per_channel=True)),
         conv_node("unpadded", (2, 7, 9, 12), 8, (1, 2), stride=2, same=False),
-        bell_shaped(conv_node("patches", (1, 9, 10, 16), 20, 3), 30),
+        bell_shaped(conv_node("patches", (1, 9, 10, 20), 36, 3), 30),
     ],
     "depthwise": lambda: [
         with_output(conv_node("three by three", (1, 7, 25, 20), 20, 3, groups=20), 1 / 40, 6),
@@ -120,19 +127,6 @@ LAYERS = {
         conv_node("float", (1, 4, 5, 6), 9, 3, dtype="float32", weights="float32"),
     ],
 }  # fmt: skip
-
-
-def once_for_each_candidate(nodes, cpu):
-    """Copies of the nodes, the name of each one's schedule, and the node that each copies."""
-    copies, names, originals = [], {}, []
-    for node in nodes:
-        for schedule in candidates(node, Context(cpu)):
-            name = f"{node.name}: {schedule.name}"
-            assert name not in names
-            copies.append(dataclasses.replace(node, name=name, outputs=[dataclasses.replace(node.output, name=name)]))
-            names[name] = schedule.name
-            originals.append(node)
-    return copies, names, originals
 
 
 def cases():
@@ -194,11 +188,25 @@ def test_layers_with_one_scale_are_rounded_in_integers(cpu):
     check_every_candidate(layers, CPUS[cpu])
 
 
-def check_every_candidate(nodes, cpu, lowest=False, in_float64=True):
-    copies, names, originals = once_for_each_candidate(nodes, cpu)
+def test_a_residual_is_added_in_integers_where_they_are_exact():
+    roundings = [describe(node, node.op, stored_width, CPUS["cortex-a55"]).rounding for node in LAYERS["residual"]()]
+    assert all(each.has_residual for each in roundings)
+    assert [bool(each.residual_shift) for each in roundings] == [True, True, False]
+
+
+@pytest.mark.slow
+def test_weights_that_are_transformed_as_they_are_used_are_right():
+    """In several bands and images, with blocks that overlap and with inputs that fill no whole step."""
+    layer = bell_shaped(conv_node("patches", (2, 14, 15, 12), 72, 3), 30)
+    names = check_every_candidate([layer], CPUS["cortex-a72"], scratch=24_000)
+    assert any("InnerProduct" in name and name.endswith("expands=True") for name in names)
+
+
+def check_every_candidate(nodes, cpu, lowest=False, in_float64=True, scratch=sys.maxsize):
+    copies, names, originals = once_for_each_candidate(nodes, Context(cpu, scratch_budget=scratch))
     graph = graph_of(copies)
     graph.inputs = list(dict.fromkeys(graph.inputs))
-    plan = dataclasses.replace(plan_memory(graph), schedules=names)
+    plan = dataclasses.replace(plan_memory(graph), schedules=names, scratch_budget=scratch)
     inputs = [np.full(t.shape, -128, np.int8) if lowest else random_input(t) for t in graph.inputs]
     if cpu in host_cpus():
         outputs = open_graph(graph, plan=plan, cpu=cpu, checked=True).run(*inputs)
