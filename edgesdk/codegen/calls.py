@@ -8,10 +8,12 @@ import numpy as np
 from edgesdk.codegen.objects import Kernel, Layout
 from edgesdk.codegen.weights import Weights
 from edgesdk.graph import Node, Tensor
-from edgesdk.graph.tensor import Array, dense_strides
+from edgesdk.graph.tensor import Array, Shape, dense_strides
 from edgesdk.kernels.launch import AnyLaunch, Context, ForeignLaunch, Launch, PythonLaunch, Rows, Split, View
 from edgesdk.kernels.subnormals import needs_subnormals
 from edgesdk.planning.plan import Address
+
+_ENOUGH_GRANULES = 12
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,14 @@ def kernel_of(launch: Launch, context: Context) -> tuple[Kernel, list[Tensor | V
     """A launch's kernel, and what that reads: the launch's inputs, then their scales and the outputs'."""
     tables = [table for source in launch.inputs for table in _quantization_tables(source, reciprocal=False)]
     tables += [table for result in launch.outputs for table in _quantization_tables(result, reciprocal=True)]
+    rows, split = _open_parts(launch, context)
     kernel = Kernel(
         launch.define,
         context.cpu,
         tuple(map(_layout, launch.inputs)),
         tuple(map(_layout, launch.outputs)),
         dict(launch.options),
-        frozenset(part.axis for part in _open_parts(launch, context) if part),
+        frozenset(part.axis for part in (rows, split, split and split.inner) if part),
         context.exact,
         context.checked,
     )
@@ -59,10 +62,16 @@ def kernel_of(launch: Launch, context: Context) -> tuple[Kernel, list[Tensor | V
 
 
 def _open_parts(launch: Launch, context: Context) -> tuple[Rows | None, Split | None]:
-    split = launch.split
-    is_worth_splitting = split and launch.outputs[0].shape[split.axis] >= 2 * split.granule
     is_banded = launch.rows and 0 < launch.rows.band < launch.outputs[0].shape[launch.rows.axis]
-    return launch.rows if context.stripe or is_banded else None, split if is_worth_splitting else None
+    return launch.rows if context.stripe or is_banded else None, _worthwhile(launch.split, launch.outputs[0].shape)
+
+
+def _worthwhile(split: Split | None, shape: Shape) -> Split | None:
+    """Without any axis that is too short to share, and without an inner one if the outer divides well alone."""
+    if split is None:
+        return None
+    inner, granules = _worthwhile(split.inner, shape), shape[split.axis] // split.granule
+    return replace(split, inner=inner if granules < _ENOUGH_GRANULES else None) if granules > 1 else inner
 
 
 def call_of(launch: AnyLaunch, node: Node, context: Context, weights: Weights) -> Call:

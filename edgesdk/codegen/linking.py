@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 MODEL_ARCHIVE = "model.a"
 _PICTURES = ("camera.c", "resample.c", "taps.c", "decode.c", "masks.c")
-_CORE = ("model.c", "checks.c", "clipping.c", "fork.c", "frame.c", "threads.c", *_PICTURES)
+_CORE = ("model.c", "checks.c", "clipping.c", "fork.c", "frame.c", "patches.c", "threads.c", *_PICTURES)
 # It changes only if programs that were linked before would break. Those from before it had one ask for libedgesdk.so.
 SONAME = "libedgesdk.so.1"
 # So that a 32-bit runner opens recordings of over 2 GiB. The static library goes without, since it links with musl too.
@@ -79,14 +79,15 @@ def with_own_names(source: str, symbols: Sequence[str]) -> tuple[str, dict[str, 
 def model_object(linkable: Path, identity: str) -> Path:
     """model.o. A linker takes from an archive only what is asked for, and this asks for one model by its own names."""
     manifest = read_manifest(linkable)
-    program, limits, frames = (
-        manifest["symbols"][f"edgesdk_compiled_{part}"] for part in ("program", "limits", "frames")
+    program, limits, route, frames = (
+        manifest["symbols"][f"edgesdk_compiled_{part}"] for part in ("program", "limits", "route", "frames")
     )
     source = f"""#include "pictures.h"
 extern const edgesdk_program {program};
 extern const edgesdk_limits {limits}[];
+extern const edgesdk_route {route};
 extern const edgesdk_frames {frames};
-static edgesdk_linked model = {{"{identity}", &{program}, {limits}, &{frames}}};
+static edgesdk_linked model = {{"{identity}", &{program}, {limits}, &{route}, &{frames}}};
 __attribute__((constructor(101))) static void add(void) {{
     model.next = edgesdk_linked_models;
     edgesdk_linked_models = &model;

@@ -49,6 +49,7 @@ def manifest(graph: Graph, plan: Plan, cpu: Cpu, lowered: Lowered, scratch_bytes
         "libraries": [library.name for library in lowered.libraries()],
         "spaces": [cast(SpaceSummary, asdict(space)) for space in plan.spaces],
         "scratch_bytes": scratch_bytes,
+        "threads_bytes": lowered.route.space_bytes,
         "weight_bytes": len(lowered.weights.content),
         "tensors": [_tensor(tensor) for tensor in lowered.tensors],
         "inputs": [binding(tensor) for tensor in graph.inputs],

@@ -2,7 +2,7 @@
 
 import bisect
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from edgesdk.graph.ops.custom import Custom
 from edgesdk.kernels.launch import AnyLaunch, Context, ForeignLaunch, PythonLaunch
 from edgesdk.kernels.schedule import Schedule
 from edgesdk.planning.choice import fitting
-from edgesdk.planning.plan import Address, Compute, Move, Plan
+from edgesdk.planning.plan import Address, Compute, Move, Plan, Unstriped
 from edgesdk.planning.weights import TradeOffs, default_limit, trade_offs
 from edgesdk.targets.cpus import Cpu
 
@@ -42,6 +42,15 @@ class Step:
     pieces: tuple[Piece, ...] = ()
 
 
+@dataclass(frozen=True)
+class Route:
+    """How several threads go through a frame: see program.h. `order` indexes the program's steps, followed by these."""
+
+    steps: Sequence[Step] = ()
+    order: Sequence[int] = ()
+    space_bytes: int = 0
+
+
 @dataclass
 class Lowered:
     # The tensors that have a place in the arena.
@@ -51,6 +60,7 @@ class Lowered:
     schedules: dict[Node, Schedule] = field(default_factory=dict)
     calls: dict[Node, list[Call]] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
+    route: Route = Route()
 
     @property
     def weight_bytes(self) -> int:
@@ -98,12 +108,31 @@ def lower(graph: Graph, plan: Plan, cpu: Cpu, *, checked: bool = False, on_board
     named = ((node, each) for node in offered if node.name in plan.schedules for each in offered[node])
     if preferred := {node: each for node, each in named if each.name == plan.schedules[node.name]}:
         lowered = bound(lowered.schedules | preferred)
+    numbers = {}
     for planned in plan.steps:
-        if isinstance(planned, Move):
-            lowered.steps.append(Step("move", addresses=(planned.source, planned.target), bounds=(0, planned.size)))
-        else:
-            lowered.steps += _steps_of(planned, lowered.calls[planned.node])
+        steps = _lowered(planned, lowered)
+        numbers[id(planned)] = range(len(lowered.steps), len(lowered.steps) + len(steps))
+        lowered.steps += steps
+    if plan.unstriped and cpu.pipeline.has_private_l2:
+        lowered.route = _route(plan.unstriped, lowered, numbers)
     return lowered
+
+
+def _route(unstriped: Unstriped, lowered: Lowered, numbers: Mapping[int, range]) -> Route:
+    """`numbers` has the lowered steps of each of the plan's own, by its identity."""
+    added: list[Step] = []
+    order: list[int] = []
+    for planned in unstriped.steps:
+        first = len(lowered.steps) + len(added)
+        added += [] if id(planned) in numbers else _lowered(planned, lowered)
+        order += numbers.get(id(planned), range(first, len(lowered.steps) + len(added)))
+    return Route(added, order, unstriped.size)
+
+
+def _lowered(planned: Compute | Move, lowered: Lowered) -> list[Step]:
+    if isinstance(planned, Move):
+        return [Step("move", addresses=(planned.source, planned.target), bounds=(0, planned.size))]
+    return _steps_of(planned, lowered.calls[planned.node])
 
 
 def _within_limit(

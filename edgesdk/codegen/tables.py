@@ -26,6 +26,7 @@ def program_source(graph: Graph, plan: Plan, cpu: Cpu, lowered: Lowered, scratch
         plan=plan,
         cpu=cpu,
         steps=lowered.steps,
+        route=lowered.route,
         halide_symbols=[symbol for symbol, kernel in code.items() if isinstance(kernel, Kernel)],
         foreign_symbols=[symbol for symbol, kernel in code.items() if not isinstance(kernel, Kernel)],
         calls=_numbered(calls),

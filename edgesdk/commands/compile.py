@@ -162,7 +162,9 @@ def compile(config: ConfigLike = None, output: PathLike | None = None) -> Bundle
             "claims": imported.claims,
             "quantization": quantization,
             "input_ranges": [asdict(known) if known else None for known in ranges],
-            "memory": memory_summary(plan, manifest["scratch_bytes"], manifest["weight_bytes"]),
+            "memory": memory_summary(
+                plan, manifest["scratch_bytes"], manifest["weight_bytes"], manifest["threads_bytes"]
+            ),
             "needs_python": manifest["needs_python"],
             "frames": frames.described(),
             "check": check,

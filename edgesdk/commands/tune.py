@@ -92,7 +92,7 @@ def _record(bundle: Bundle, cpu: Cpu, variants: Variants, choices: Mapping[str, 
             f"the schedules pass the limit of {variants.weight_limit} bytes of weights; nothing is recorded"
         )
     if cpu == bundle.cpu:
-        memory = memory_summary(plan, manifest["scratch_bytes"], manifest["weight_bytes"])
+        memory = memory_summary(plan, manifest["scratch_bytes"], manifest["weight_bytes"], manifest["threads_bytes"])
         documents = {
             "summary": {**bundle.summary, "memory": memory},
             "details": {**bundle.details, "memory_map": memory_map(plan)},

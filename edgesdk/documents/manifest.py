@@ -51,6 +51,8 @@ class Manifest(TypedDict):
     libraries: list[str]
     spaces: list[SpaceSummary]
     scratch_bytes: int
+    # What a model takes besides, if it is opened with several threads.
+    threads_bytes: NotRequired[int]
     weight_bytes: int
     tensors: list[ManifestTensor]
     inputs: list[Placed]

@@ -89,6 +89,7 @@ class MemoryRecord(TypedDict):
 class MemorySummary(TypedDict):
     activation_bytes: int
     scratch_bytes: int
+    threads_bytes: NotRequired[int]
     weight_bytes: int
     lower_bound_bytes: int
     gap_bytes: int

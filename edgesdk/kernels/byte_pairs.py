@@ -1,4 +1,4 @@
-"""Sums and products of two quantized bytes in integers, where that gives the very result of float for all 65,536 pairs."""
+"""Sums and products of two quantized bytes in integers, where that gives float's result for all 65,536 pairs."""
 
 import functools
 import itertools
@@ -119,7 +119,8 @@ def _sum(pairs: list[Array], expected: Array, slopes: list[float], output: _Stor
         least = (expected << shift) - totals
         third, most = int(least[raised].max()), int(least[lowered].min()) + 2**shift - 1
         if third <= most and np.abs(totals + third).max() < 2**31:
-            return InIntegers(IntegerForm(False, shift, _is_limited(low, high, output)), *factors, third, 0, low, high)
+            form = IntegerForm(False, shift, _is_limited(low, high, output))
+            return InIntegers(form, factors[0], factors[1], third, 0, low, high)
         if third > most + 2 ** (shift - 10):  # No nudge makes up for that.
             break
     return None

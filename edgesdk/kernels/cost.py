@@ -123,7 +123,7 @@ def plain_cycles(node: Node, cpu: Cpu, width: Widths) -> float:
     source, results = node.inputs[0], sum(tensor.size for tensor in node.outputs)
     encoding = ENCODING * (width(node.outputs[0]) < 4)
     # Instructions, were each to handle one value. Those that convert to float and the loads of staged floats are apart.
-    converted = reloaded = 0
+    converted = reloaded = 0.0
     match node.op:
         case Elementwise(formula=formula):
             converted = sum(results for tensor in node.inputs if tensor.size == results and width(tensor) < 4)

@@ -58,10 +58,17 @@ class Rows:
 
 @dataclass(frozen=True)
 class Split:
-    """Threads may share this axis of the output views. Each gets a multiple of `granule`; the last, the rest too."""
+    """Threads may share this axis of the output views. Each gets a multiple of `granule`; the last, the rest too.
+
+    With an `inner` split, neighbouring threads may also share a granule, along that other axis.
+    """
 
     axis: int
     granule: int = 1
+    inner: "Split | None" = None
+
+    def then(self, inner: "Split") -> "Split":
+        return Split(self.axis, self.granule, inner)
 
 
 @dataclass(frozen=True)

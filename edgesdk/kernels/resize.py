@@ -83,7 +83,7 @@ def _bilinear(
     bounded: bool,
     extents: Shape,
 ) -> None:
-    """Each input row is resized once. A piece of two such rows then stays in registers for all the rows between them."""
+    """Each input row is resized once. A piece of two such rows then stays in registers for the rows between them."""
     c, x, y, n = index = variables(4)
     (images, height, width, channels), (step, start, unit) = source.shape, line
     decoded, resized, ends = hl.Func("decoded"), hl.Func("resized"), hl.Func("ends")

@@ -70,6 +70,14 @@ class Region:
 
 
 @dataclass(frozen=True)
+class Unstriped:
+    """Other steps with the same results. They need one more space, of `size` bytes, after the plan's own."""
+
+    steps: tuple[Compute | Move, ...]
+    size: int
+
+
+@dataclass(frozen=True)
 class Plan:
     """`addresses` places the graph's inputs before the steps, its outputs after, and each state's `current`.
 
@@ -83,6 +91,8 @@ class Plan:
     scratch_budget: int = sys.maxsize
     # The most bytes of weights that the user allows.
     weight_limit: int | None = None
+    # What several threads may run instead of `steps`.
+    unstriped: Unstriped | None = None
     # For layers that should not take the cost model's choice of schedule, the name of another.
     schedules: Mapping[str, str] = field(default_factory=dict)
     regions: tuple[Region, ...] = ()

@@ -15,6 +15,7 @@ from edgesdk.planning.ordering import candidate_orders
 from edgesdk.planning.plan import Compute, Plan
 from edgesdk.planning.spaces import fill_spaces
 from edgesdk.planning.striping import Striper, Striping
+from edgesdk.planning.unstriping import as_plan, unstripe
 from edgesdk.planning.verifier import verify_plan
 from edgesdk.planning.views import find_views
 
@@ -45,6 +46,10 @@ def plan_memory(graph: Graph, settings: MemorySettings | None = None, scratch: S
     planner = _Planner(graph, settings or MemorySettings.model_validate({}), scratch)
     plan = planner.best() if settings else planner.plan(Striping({}, 0), search=False)
     verify_plan(graph, plan)
+    is_bounded = planner.limit or any(capacity for _, capacity in planner.capacities)
+    if not is_bounded and (unstriped := unstripe(plan)):
+        verify_plan(graph, as_plan(plan, unstriped))
+        return replace(plan, unstriped=unstriped)
     return plan
 
 

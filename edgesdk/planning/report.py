@@ -8,13 +8,14 @@ from edgesdk.documents.summary import MemoryMap, MemoryRecord, MemorySummary, Sp
 from edgesdk.planning.plan import ALIGNMENT, Compute, Plan
 
 
-def memory_summary(plan: Plan, scratch_bytes: int, weight_bytes: int) -> MemorySummary:
+def memory_summary(plan: Plan, scratch_bytes: int, weight_bytes: int, threads_bytes: int = 0) -> MemorySummary:
     def record(name: str, kind: str, size: int) -> MemoryRecord:
         return {"space": name, "kind": kind, "alignment": ALIGNMENT, "size": size}
 
     return {
         "activation_bytes": plan.activation_bytes,
         "scratch_bytes": scratch_bytes,
+        "threads_bytes": threads_bytes,
         "weight_bytes": weight_bytes,
         "lower_bound_bytes": plan.lower_bound,
         "gap_bytes": plan.activation_bytes - plan.lower_bound,
@@ -41,6 +42,8 @@ def memory_table(memory: MemorySummary) -> list[str]:
         lines.append(
             f"fused into stripes: {counted(sum(map(len, chains)), 'layer')} in {counted(len(chains), 'chain')}"
         )
+    if size := memory.get("threads_bytes"):
+        lines.append(f"with several threads: {size:,} bytes more, in which chains run whole")
     return lines
 
 

@@ -23,6 +23,7 @@ static int resolve(const char *folder, char resolved[PATH_MAX]) {
 #define LINKING_ADVICE ". To link several models, add the model.o of each"
 extern const edgesdk_program edgesdk_compiled_program;
 extern const edgesdk_limits edgesdk_compiled_limits[];
+extern const edgesdk_route edgesdk_compiled_route;
 extern const edgesdk_frames edgesdk_compiled_frames;
 
 edgesdk_linked *edgesdk_linked_models;
@@ -47,6 +48,7 @@ static int load_program(edgesdk_model *model, const char *folder) {
         return edgesdk_fail("%s holds none of the models that are linked into this program", folder);
     model->program = found ? found->program : &edgesdk_compiled_program;
     model->limits = found ? found->limits : edgesdk_compiled_limits;
+    model->route = found ? found->route : &edgesdk_compiled_route;
     camera_of(model)->frames = found ? found->frames : &edgesdk_compiled_frames;
     return 0;
 }
@@ -64,6 +66,7 @@ static int load_program(edgesdk_model *model, const char *folder) {
         return edgesdk_fail("the model has format %d, and this library reads format %d", model->program->format,
                             EDGESDK_FORMAT);
     model->limits = dlsym(model->library, "edgesdk_compiled_limits");
+    model->route = dlsym(model->library, "edgesdk_compiled_route");
     camera_of(model)->frames = dlsym(model->library, "edgesdk_compiled_frames");
     return 0;
 }
@@ -119,9 +122,16 @@ static int adopt_space(edgesdk_model *model, const edgesdk_space *given) {
 
 static int allocate_memory(edgesdk_model *model, const edgesdk_options *options) {
     const edgesdk_program *program = model->program;
-    model->steps = allocate((size_t)program->step_count * sizeof *model->steps);
+    if (model->threads == 1 || (model->route && !model->route->length)) model->route = NULL;
+    edgesdk_route route = model->route ? *model->route : (edgesdk_route){0};
+    model->steps = allocate((size_t)(program->step_count + route.added_step_count) * sizeof *model->steps);
     model->contexts = allocate((size_t)model->threads * sizeof *model->contexts);
     if (!model->steps || !model->contexts) return edgesdk_fail("out of memory");
+    size_t job_bytes = (size_t)(program->step_count + route.length) * sizeof *model->jobs;
+    if (model->threads > 1 && !(model->jobs = allocate(job_bytes))) return edgesdk_fail("out of memory");
+    int added = program->space_count;
+    if (model->route && !(model->spaces[added] = model->owned_spaces[added] = allocate(route.space_bytes)))
+        return edgesdk_fail("out of memory");
     for (int i = 0; i < options->space_count; i++)
         if (adopt_space(model, &options->spaces[i])) return -1;
     for (int i = 0; i < program->space_count; i++) {
@@ -218,6 +228,7 @@ void edgesdk_close(edgesdk_model *model) {
     unload_program(model);
     free(camera->decoding);
     free(model->contexts);
+    free(model->jobs);
     free(model->steps);
     free(model);
 }

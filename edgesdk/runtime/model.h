@@ -8,7 +8,6 @@
 #include "threads.h"
 
 typedef struct {
-    edgesdk_pace pace;
     void *instance;
     int opened;
 } edgesdk_step_state;
@@ -16,6 +15,7 @@ typedef struct {
 struct edgesdk_model {
     const edgesdk_program *program;
     const edgesdk_limits *limits;
+    const edgesdk_route *route; /* NULL unless it is in use */
     void *library;
     uint8_t *weights;
     uint8_t *spaces[EDGESDK_MAX_SPACES], *owned_spaces[EDGESDK_MAX_SPACES];
@@ -23,10 +23,11 @@ struct edgesdk_model {
     edgesdk_team *team;
     edgesdk_context *contexts;
     edgesdk_step_state *steps;
+    edgesdk_job *jobs; /* with several threads: one for each of the program's steps, then for each of the route's */
     edgesdk_hook python, observer;
     void *python_user, *observer_user;
     const void *const *inputs; /* the application's buffers, which a frame begins by copying; or NULL */
-    char gap[64]; /* every thread reads what is above, so it shares no cache line with what each step writes */
+    char gap[128]; /* every thread reads what is above, so it shares no cache line with what each step writes */
     int current_step, end_step, is_sharing;
     /* What fork.c keeps. A model is busy from just before it enters a frame. */
     edgesdk_model *next_open;

@@ -12,7 +12,7 @@
 /* These two have the layout of halide_dimension_t and halide_buffer_t. Dimensions go innermost first. */
 typedef struct {
     int32_t min, extent, stride;
-    uint32_t flags;
+    uint32_t flags; /* unused by Halide; see edgesdk_call */
 } edgesdk_dimension;
 
 typedef struct {
@@ -66,7 +66,8 @@ typedef struct {
     const edgesdk_dimension *dimensions;
 } edgesdk_layout;
 
-/* How a kernel is called. Axes index the outputs' dimensions, and are -1 where there is none. */
+/* How a kernel is called. Axes index the outputs' dimensions, and are -1 where there is none.
+   A dimension of the last output whose flags are not 0 is a second axis to split, and they are its granule. */
 typedef struct {
     const edgesdk_kernel *kernel;
     int32_t argument_count, output_count;
@@ -125,6 +126,15 @@ typedef struct {
     size_t channels, stride; /* no channels: nothing is clipped */
     const double *low, *high;
 } edgesdk_limits;
+
+/* A quicker way through a frame for several threads, on which chains run whole and not in stripes. It has steps of its
+   own, after the program's in the same table, and one more space. Like the limits, it is a symbol of its own:
+   edgesdk_compiled_route. */
+typedef struct {
+    int32_t added_step_count, length; /* no length: there is none */
+    const int32_t *steps;             /* their numbers, in order */
+    size_t space_bytes;
+} edgesdk_route;
 
 /* Hooks return 0 to go on. */
 typedef int (*edgesdk_hook)(void *user, int step);

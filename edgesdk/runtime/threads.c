@@ -1,4 +1,5 @@
-/* Shares a step between threads. They spin between the steps of a frame, and sleep between frames. */
+/* Shares steps between threads. They go through a run of steps together, each waiting for the others' parts of one
+   step before it begins its own of the next. They spin within a frame, and sleep between frames. */
 #define _GNU_SOURCE
 #include "threads.h"
 
@@ -19,23 +20,22 @@
 #define YIELD_NS 30000        /* a longer wait yields, or two threads on one core would starve each other */
 #define SPINS_A_ROUND 64      /* between looks at the clock */
 #define SHORTEST_SHARED_NS 2500 /* handing a step over and back takes up to 1000 */
-#define SPEED_FRAMES 4          /* a thread's speed is an average over about this many */
+#define SPEED_JOBS 32           /* a thread's speed is an average over about this many */
 #define TRIAL_FRAMES 3
 #define LONG_FRAME_NS 10000000 /* one such frame is trial enough */
 #define FRAMES_BETWEEN_TRIALS 256
+#define LINE 128 /* some cores fetch cache lines in pairs */
 
-/* An offer is a job's serial number times this, plus its number of parts. */
-#define PARTS_LIMIT (2 * EDGESDK_MAX_THREADS)
-
-/* Moving a cache line between cores is most of a hand-off's cost, so each line here has one usual writer. */
+/* Jobs are numbered from 1, and each member has a part of every job, which may be empty.
+   Moving a cache line between cores is most of a hand-off's cost, so each line here has one usual writer. */
 typedef struct {
-    /* The last offers for which this member's part was taken, and finished. */
-    _Alignas(64) _Atomic uint64_t taken;
-    /* In this frame: how long its parts took, and how long they take when nothing is shared. */
-    float busy_ns, work_ns;
-    _Alignas(64) _Atomic uint64_t finished;
-    int result;
-    _Alignas(64) atomic_int asleep;
+    /* The last jobs of which this member's part was taken, and finished. */
+    _Alignas(LINE) _Atomic uint64_t taken;
+    _Alignas(LINE) _Atomic uint64_t finished;
+    /* Faster threads get larger parts: cores may be of different kinds, or share their units with other work.
+       Job n is dealt by speeds[n % 2], while those for the next are written. */
+    float speeds[2];
+    _Alignas(LINE) atomic_int asleep;
     sem_t wake;
     pthread_t thread;
     edgesdk_team *team;
@@ -45,18 +45,20 @@ typedef struct {
 struct edgesdk_team {
     edgesdk_options options;
     atomic_int stopping, refusal;
-    _Alignas(64) _Atomic uint64_t offer;
-    edgesdk_job job;
-    float job_ns;
-    /* Faster threads get larger parts: cores may be of different kinds, or share their units with other work. */
-    _Alignas(64) float speeds[EDGESDK_MAX_THREADS];
-    _Alignas(64) sem_t answered;
+    /* The first job on offer that failed, or 0, and its result. */
+    _Atomic uint64_t failed;
+    int failure;
+    /* The jobs on offer have the numbers from `first` to `last`. */
+    _Alignas(LINE) _Atomic uint64_t last;
+    uint64_t first;
+    const edgesdk_job *jobs;
+    _Alignas(LINE) sem_t answered;
     int (*frame)(void *);
     void *frame_argument;
     int frame_result;
     /* Frames are shared or not, whichever has been faster. Both give the same bytes. */
     int is_sharing, is_trial, frames_left;
-    uint64_t frame_ns[2], jobs;
+    uint64_t frame_ns[2];
     member members[];
 };
 
@@ -93,10 +95,13 @@ static int spin(waiting *wait) {
     return 1;
 }
 
-/* Deals out the granules of the job on offer so that the last thread to finish does so soonest. */
-static void deal(const edgesdk_team *team, int parts, int counts[]) {
-    const edgesdk_job *job = &team->job;
-    const float *speeds = team->speeds;
+static int parts_of(const edgesdk_team *team, const edgesdk_job *job) {
+    int granules = job->extent / job->granule;
+    return granules < team->options.threads ? granules : team->options.threads;
+}
+
+/* Deals out a job's granules so that the last thread to finish does so soonest. */
+static void deal(const edgesdk_job *job, const float speeds[], int parts, int counts[]) {
     int has_rest = job->extent % job->granule != 0, left = job->extent / job->granule + has_rest;
     float total_speed = 0;
     for (int part = 0; part < parts; part++) total_speed += speeds[part];
@@ -114,40 +119,59 @@ static void deal(const edgesdk_team *team, int parts, int counts[]) {
     }
 }
 
-static int run_part(edgesdk_team *team, int part, int parts, int thread) {
-    const edgesdk_job *job = &team->job;
-    int counts[EDGESDK_MAX_THREADS], begin = 0;
-    deal(team, parts, counts);
+/* Returns how fast that was, relative to one thread alone, or 0 if that is unknown. */
+static float run_part(edgesdk_team *team, uint64_t number, int part, int thread) {
+    const edgesdk_job *job = &team->jobs[number - team->first];
+    int parts = parts_of(team, job), counts[EDGESDK_MAX_THREADS], begin = 0;
+    if (part >= parts || atomic_load_explicit(&team->failed, memory_order_relaxed)) return 0;
+    float speeds[EDGESDK_MAX_THREADS];
+    for (int each = 0; each < parts; each++) speeds[each] = team->members[each].speeds[number % 2];
+    deal(job, speeds, parts, counts);
     for (int earlier = 0; earlier < part; earlier++) begin += counts[earlier] * job->granule;
     int end = part == parts - 1 ? job->extent : begin + counts[part] * job->granule;
     uint64_t start = now_ns();
     int result = job->run(job, thread, begin, end);
-    if (!team->job_ns) return result;
-    team->members[thread].busy_ns += (float)(now_ns() - start);
-    team->members[thread].work_ns += team->job_ns * (float)(end - begin) / (float)job->extent;
-    return result;
+    float busy_ns = (float)(now_ns() - start + 1);
+    if (result && atomic_compare_exchange_strong(&team->failed, &(uint64_t){0}, number)) team->failure = result;
+    return (float)job->alone_ns * (float)(end - begin) / ((float)job->extent * busy_ns);
 }
 
-/* Does a part of the job on offer, unless another thread has taken it. The job lasts until every part is done. */
-static void take(edgesdk_team *team, uint64_t offer, int part, int thread) {
+/* Does a part of a job whose forerunner is complete, unless another thread has taken it. Returns whether it did. */
+static int take(edgesdk_team *team, uint64_t number, int part, int thread) {
     member *owner = &team->members[part];
-    int parts = (int)(offer % PARTS_LIMIT);
-    uint64_t last = atomic_load_explicit(&owner->taken, memory_order_relaxed);
-    if (part >= parts || last >= offer || !atomic_compare_exchange_strong(&owner->taken, &last, offer)) return;
-    owner->result = run_part(team, part, parts, thread);
-    atomic_store_explicit(&owner->finished, offer, memory_order_release);
+    uint64_t before = number - 1;
+    if (atomic_load_explicit(&owner->taken, memory_order_relaxed) != before ||
+        !atomic_compare_exchange_strong(&owner->taken, &before, number))
+        return 0;
+    float seen = run_part(team, number, part, thread), speed = owner->speeds[number % 2];
+    owner->speeds[(number + 1) % 2] = seen && part == thread ? speed + (seen - speed) / SPEED_JOBS : speed;
+    int has_next = part == thread && number < atomic_load_explicit(&team->last, memory_order_relaxed);
+    const edgesdk_job *next = has_next ? &team->jobs[number + 1 - team->first] : NULL;
+    atomic_store_explicit(&owner->finished, number, memory_order_release);
+    if (next && next->prefetch) next->prefetch(next);
+    return 1;
+}
+
+static int has_finished(const member *each, uint64_t number) {
+    return atomic_load_explicit(&each->finished, memory_order_acquire) >= number;
+}
+
+/* It looks at every member, so that their lines are fetched at the same time. */
+static int is_complete(const edgesdk_team *team, uint64_t number) {
+    int all = 1;
+    for (int part = 0; part < team->options.threads; part++) all &= has_finished(&team->members[part], number);
+    return all;
 }
 
 static void help(member *self) {
     edgesdk_team *team = self->team;
-    waiting idle = {0};
-    for (uint64_t seen = 0; !atomic_load_explicit(&team->stopping, memory_order_relaxed);) {
-        uint64_t offer = atomic_load_explicit(&team->offer, memory_order_acquire);
-        if (offer != seen) {
-            take(team, seen = offer, self->index, self->index);
+    for (waiting idle = {0}; !atomic_load_explicit(&team->stopping, memory_order_relaxed);) {
+        uint64_t done = atomic_load_explicit(&self->finished, memory_order_relaxed);
+        int is_offered = atomic_load_explicit(&team->last, memory_order_acquire) > done;
+        if (is_complete(team, done) && is_offered && take(team, done + 1, self->index, self->index)) {
             idle = (waiting){0};
-        } else if (spin(&idle) && idle.elapsed_ns > SPIN_NS) {
-            /* An offer that is made just now is missed, and thread 0 takes the part. */
+        } else if (spin(&idle) && idle.elapsed_ns > SPIN_NS && !is_offered) {
+            /* An offer that is made just now is missed, and thread 0 takes the first part. */
             atomic_store(&self->asleep, 1);
             await(&self->wake);
             idle = (waiting){0};
@@ -197,7 +221,7 @@ edgesdk_team *edgesdk_team_start(const edgesdk_options *options) {
     team->options = *options;
     team->is_trial = 1;
     team->frames_left = TRIAL_FRAMES;
-    for (int index = 0; index < options->threads; index++) team->speeds[index] = 1;
+    for (int index = 0; index < options->threads; index++) team->members[index].speeds[1] = 1;
     sem_init(&team->answered, 0, 0);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
@@ -248,15 +272,6 @@ static int run_as_thread_zero(edgesdk_team *team, int (*frame)(void *), void *ar
     return team->frame_result;
 }
 
-static void learn_speeds(edgesdk_team *team) {
-    for (int index = 0; index < team->options.threads; index++) {
-        member *each = &team->members[index];
-        if (each->busy_ns)
-            team->speeds[index] += (each->work_ns / each->busy_ns - team->speeds[index]) / SPEED_FRAMES;
-        each->work_ns = each->busy_ns = 0;
-    }
-}
-
 /* Takes in a frame's time, and chooses the way of the next: the faster, with now and then a trial of the other. */
 static void learn(edgesdk_team *team, uint64_t elapsed) {
     uint64_t *own = &team->frame_ns[team->is_sharing];
@@ -280,37 +295,43 @@ int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), void *argument, i
     if (!is_whole) team->is_sharing = 1;
     uint64_t start = now_ns();
     int result = run_as_thread_zero(team, frame, argument);
-    if (team->is_sharing) learn_speeds(team);
     if (is_whole) learn(team, now_ns() - start);
     return result;
 }
 
-static int share(edgesdk_team *team, const edgesdk_job *job, int parts, uint64_t alone_ns) {
-    uint64_t offer = ++team->jobs * PARTS_LIMIT + (uint64_t)parts;
-    team->job = *job;
-    team->job_ns = (float)alone_ns;
-    atomic_store_explicit(&team->offer, offer, memory_order_release);
-    for (int part = 1; part < parts; part++) rouse(&team->members[part]);
-    int result = run_part(team, 0, parts, 0);
-    for (int part = 1; part < parts; part++) __builtin_prefetch(&team->members[part].finished);
-    for (int part = 1; part < parts; part++) {
-        member *helper = &team->members[part];
+static int share(edgesdk_team *team, const edgesdk_job *jobs, int count, int *last) {
+    uint64_t first = atomic_load_explicit(&team->last, memory_order_relaxed) + 1, end = first + (uint64_t)count;
+    team->first = first;
+    team->jobs = jobs;
+    atomic_store_explicit(&team->last, end - 1, memory_order_release);
+    for (uint64_t number = first; number < end; number++) {
+        for (int part = 1; part < team->options.threads; part++) rouse(&team->members[part]);
+        take(team, number, 0, 0);
         /* A helper that has not even begun a round from now is asleep or has lost its core. */
-        for (waiting wait = {0}; atomic_load_explicit(&helper->finished, memory_order_acquire) != offer;)
-            if (spin(&wait)) take(team, offer, part, 0);
-        if (!result) result = helper->result;
+        for (waiting wait = {0}; !is_complete(team, number);)
+            if (spin(&wait))
+                for (int part = 1; part < team->options.threads; part++)
+                    if (!has_finished(&team->members[part], number)) take(team, number, part, 0);
     }
-    return result;
+    uint64_t failed = atomic_load_explicit(&team->failed, memory_order_relaxed);
+    *last = failed ? (int)(failed - first) : count - 1;
+    if (failed) atomic_store_explicit(&team->failed, 0, memory_order_relaxed);
+    return failed ? team->failure : 0;
 }
 
-int edgesdk_team_share(edgesdk_team *team, const edgesdk_job *job, edgesdk_pace *pace) {
-    int granules = job->extent / job->granule;
-    int parts = granules < team->options.threads ? granules : team->options.threads;
-    int is_short = pace->alone_ns && pace->alone_ns < SHORTEST_SHARED_NS;
-    if (parts > 1 && team->is_sharing && !is_short) return share(team, job, parts, pace->alone_ns);
-    if (parts < 2 || team->is_sharing || !team->is_trial) return job->run(job, 0, 0, job->extent);
+static int is_worth_sharing(const edgesdk_team *team, const edgesdk_job *job) {
+    return parts_of(team, job) > 1 && !(job->alone_ns && job->alone_ns < SHORTEST_SHARED_NS);
+}
+
+int edgesdk_team_share(edgesdk_team *team, edgesdk_job *jobs, int count, int *last) {
+    int shared = 0;
+    while (team->is_sharing && shared < count && is_worth_sharing(team, &jobs[shared])) shared++;
+    if (shared) return share(team, jobs, shared, last);
+    *last = 0;
+    /* A job that is short for one thread alone may be long among shared ones, whose results it has to fetch. */
+    if (parts_of(team, jobs) < 2 || !team->is_trial) return jobs->run(jobs, 0, 0, jobs->extent);
     uint64_t start = now_ns();
-    int result = job->run(job, 0, 0, job->extent);
-    pace->alone_ns = now_ns() - start;
+    int result = jobs->run(jobs, 0, 0, jobs->extent);
+    jobs->alone_ns = now_ns() - start;
     return result;
 }

@@ -16,12 +16,10 @@ typedef struct edgesdk_job {
     int (*run)(const struct edgesdk_job *job, int thread, int begin, int end);
     void *argument;
     int step, extent, granule;
+    uint64_t alone_ns; /* how long it takes one thread, as the team has learnt; starts at 0 */
+    /* May be NULL. A thread calls it while it waits for the job before, to fetch what it will need into its caches. */
+    void (*prefetch)(const struct edgesdk_job *job);
 } edgesdk_job;
-
-/* What a team has learnt about one step: how long it takes one thread. Starts zeroed. */
-typedef struct {
-    uint64_t alone_ns;
-} edgesdk_pace;
 
 /* Returns NULL and sets errno if the threads, their cores or their priority are refused. */
 EDGESDK_INTERNAL edgesdk_team *edgesdk_team_start(const edgesdk_options *options);
@@ -35,7 +33,9 @@ EDGESDK_INTERNAL edgesdk_team *edgesdk_team_start_like(const edgesdk_team *team)
  * `is_whole` says that it runs all steps, and so takes the same time as the other calls that do. */
 EDGESDK_INTERNAL int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), void *argument, int is_whole);
 
-/* From within `frame`: does a job, in parts if that is quicker. Returns a failing part's result, or 0. */
-EDGESDK_INTERNAL int edgesdk_team_share(edgesdk_team *team, const edgesdk_job *job, edgesdk_pace *pace);
+/* From within `frame`: does the first of `count` jobs, in parts if that is quicker, and then as many of the next as are
+ * worth sharing too. Each is complete before the next begins. All but the first must last as long as the team.
+ * `last` gets the index of the last that was run. Returns a failing part's result, or 0. */
+EDGESDK_INTERNAL int edgesdk_team_share(edgesdk_team *team, edgesdk_job *jobs, int count, int *last);
 
 #endif

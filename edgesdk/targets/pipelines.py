@@ -48,6 +48,8 @@ class Pipeline:
     has_spare_loads: bool = False
     # Whether sums are rounded sooner by an integer multiply than in float.
     rounds_in_integers: bool = False
+    # Whether each core has a second cache of its own, so that it is slow to read what another core wrote.
+    has_private_l2: bool = False
     # The assembly that generated tiles are written in, on an Arm core.
     dialect: Literal["a64", "a32"] = "a64"
 
@@ -97,6 +99,7 @@ CORTEX_A76 = Pipeline(
     _caches(64, 1, 2048, 10),
     one_multiplier=True,
     loads_pairs=True,
+    has_private_l2=True,
 )
 CORTEX_A720 = Pipeline(
     False,
@@ -108,5 +111,6 @@ CORTEX_A720 = Pipeline(
     has_spare_loads=True,
     one_multiplier=True,
     loads_pairs=True,
+    has_private_l2=True,
 )
-X86 = Pipeline(False, 6, 2, _X86, _ONE_EACH, _caches(32, 0.05, 1024, 1.5))
+X86 = Pipeline(False, 6, 2, _X86, _ONE_EACH, _caches(32, 0.05, 1024, 1.5), has_private_l2=True)

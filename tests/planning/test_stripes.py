@@ -59,6 +59,33 @@ def test_the_smallest_plan_gives_every_layer_the_same_bytes(seed):
 
 
 @pytest.mark.slow
+def test_threads_run_chains_whole_to_the_same_bytes():
+    def arena_and_outputs(threads):
+        arena = fenced(plan.spaces[0].size, at_end=False)
+        model = Model(folder, threads=threads, spaces={"main": arena})
+        outputs = [model.run(*frame) for frame in frames]
+        return arena.tobytes(), outputs
+
+    graph = mobile_network(96)
+    plan, frames = plan_memory(graph, MemorySettings()), frames_for(graph, 8)
+    folder = open_graph(graph, plan=plan, checked=True).folder
+    (striped, expected), (whole, found) = map(arena_and_outputs, (1, 3))
+    np.testing.assert_equal(found, expected)
+    assert (whole != striped) == host_cpu().pipeline.has_private_l2  # stripes leave their windows behind
+
+
+def test_only_unbounded_plans_have_steps_without_stripes():
+    graph = mobile_network(96)
+    plan = plan_memory(graph, MemorySettings())
+    assert len(plan.unstriped.steps) < len(plan.steps)
+    assert 0 < plan.unstriped.size <= plan.whole_tensor_peak
+    for bounded in (MemorySettings(limit=plan.activation_bytes), arena_of(plan.activation_bytes)):
+        smaller = plan_memory(graph, bounded, lambda _: 0)
+        assert smaller.chains
+        assert smaller.unstriped is None
+
+
+@pytest.mark.slow
 def test_a_limit_counts_scratch_and_its_refusal_names_a_limit_that_works():
     graph = mobile_network(48)
     scratch = functools.partial(scratch_bytes, graph, cpu=host_cpu())

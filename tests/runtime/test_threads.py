@@ -77,7 +77,7 @@ def test_a_core_that_the_machine_lacks_is_refused(case):
         Model(case[0], cores=[lacking])
 
 
-def test_parts_cover_a_job_once_and_follow_the_threads_speeds(tmp_path):
+def test_parts_cover_each_job_once_in_turn_and_follow_the_threads_speeds(tmp_path):
     run_linker(tmp_path / "sharing", triple(platform.machine()), "-I", RUNTIME, Path(__file__).with_name("sharing.c"))
     done = subprocess.run([tmp_path / "sharing"], capture_output=True, text=True, check=False, timeout=120)
     assert done.returncode == 0, done.stdout

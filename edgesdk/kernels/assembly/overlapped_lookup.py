@@ -1,4 +1,4 @@
-"""Looks a tile's rounded bytes up in a table during the next tile, with the scalar units that its multiplies leave idle.
+"""Looks a tile's rounded bytes up in a table during the next tile, whose multiplies leave the scalar units idle.
 
 The bytes wait on the stack, and the table is at the start of the routine's weights.
 """

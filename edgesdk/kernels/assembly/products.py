@@ -385,7 +385,7 @@ def multiply_by_lane(asm: Assembler, low: str, high: str, weights: str, lane: st
 
 
 def step_sizes(product: Product, length: int, exact: bool) -> tuple[int, list[int]]:
-    """How many whole steps cover `length` inputs, and the shorter ones after. `exact` ones load nothing beyond it."""
+    """How many whole steps cover `length` inputs, and the shorter ones after. `exact` ones load no more."""
     whole, rest = divmod(round_up(length, product.grain), product.depth)
     if product.short_step:
         return whole, [min(product.short_step, left) for left in range(rest, 0, -product.short_step)]
@@ -393,7 +393,7 @@ def step_sizes(product: Product, length: int, exact: bool) -> tuple[int, list[in
 
 
 def _turns(asm: Assembler, vectors: list[str]) -> Iterator[int]:
-    """Brings each of four 16-bit lanes to each of their places in turn, which takes fewer instructions than repeating it."""
+    """Brings each of four 16-bit lanes to each place in turn, in fewer instructions than repeating it takes."""
     for turn, mask in enumerate(_TURNS):
         name, lanes = {1: ("rev32", "8h"), 2: ("rev64", "4s")}[mask ^ _TURNS[turn - 1]]
         for vector in vectors * bool(turn):
@@ -402,7 +402,7 @@ def _turns(asm: Assembler, vectors: list[str]) -> Iterator[int]:
 
 
 def _in_turns(weights: Array) -> Array:
-    """[blocks, vectors, 4 channels, 16-bit lanes of inputs, weights for a lane] in the order that `_turns` meets them."""
+    """[blocks, vectors, 4 channels, 16-bit lanes of inputs, weights for a lane] in the order of `_turns`."""
     blocks, vectors, _, _, size = weights.shape
     fours, place = weights.reshape(blocks, vectors, 4, -1, 4, size), np.arange(4)
     # Indexing puts the place first.

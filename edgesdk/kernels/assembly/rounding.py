@@ -105,7 +105,7 @@ class IntegerResidual:
 
     @property
     def largest(self) -> float:
-        return 2 ** (31 - self.shift)
+        return 1 << (31 - self.shift)
 
     def table(self) -> Array:
         """The levels are those in the low bits of ROUNDER."""

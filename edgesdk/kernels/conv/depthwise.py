@@ -1,5 +1,6 @@
 """Depthwise convolutions. Rows are interleaved once, so that one instruction takes several taps of a column."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ from edgesdk.kernels.launch import Context, Launch, Rows, Split, View
 from edgesdk.kernels.loops import power_below
 from edgesdk.kernels.nests import (
     REGISTERS,
+    Span,
     last_update,
     loops,
     open_output,
@@ -38,6 +40,8 @@ from edgesdk.kernels.nests import (
 from edgesdk.kernels.ports import Index, Input, Output
 from edgesdk.kernels.schedule import Schedule
 from edgesdk.targets.cpus import Cpu
+
+_FEW_ROWS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,7 +77,7 @@ class Depthwise(Schedule):
         launch = Launch(
             depthwise,
             [View(image, image.shape, raw=True), padding, weights.transpose(4, 0, 1, 3, 5, 2), bias, *tables],
-            [View(output, (images, rows, columns * outputs), raw=True)],
+            [View(output, (images, rows, columns * outputs) if self.fold > 1 else output.shape, raw=True)],
             options | {"together": self.together},
             rows=Rows(1),
             split=self.split,
@@ -115,7 +119,7 @@ def _schedules(layer: ConvLayer, context: Context, multiply: Multiply, together:
             scratch_bytes=block * channel_bytes + 64,
             weight_bytes=weight_bytes + blocks * block * fold * CHANNEL_BYTES,
             row_multiple=min(together, 2),
-            split=Split(1, together),
+            split=_split(layer, together, block, fold),
             multiply=multiply,
             block=block,
             fold=fold,
@@ -136,14 +140,16 @@ def depthwise(
 ) -> None:
     """Works on a `block` of channels of `together` rows at a time. A narrow block spans several pixels."""
     (source, padding, weights, bias, *tables), result = sort_ports(ports)
-    _, rows, _ = open_output(result)
-    images, height, width = *result.shape[:2], result.shape[2] // outputs
-    blocks, versions, groups, taps, lanes, _ = weights.shape
+    *across_row, rows, _ = open_output(result)
+    images, height, width = *result.shape[:2], math.prod(result.shape[2:]) // outputs
+    _, versions, groups, taps, lanes, _ = weights.shape
     fold, stride = lanes // block, window.stride[1]
     stores = store_loop(cpu, lanes)
-    _, (lane, piece, row, across, which, strip, image) = loops(
-        stores.width, stores.count, together, ceil_div(width, fold), blocks, rows.count(together), images
+    channels = across_row[0] if fold == 1 else Span(hl.i32(0), hl.i32(outputs))
+    _, (lane, piece, row, across, turn, strip, image) = loops(
+        stores.width, stores.count, together, ceil_div(width, fold), channels.count(block), rows.count(together), images
     )
+    which = channels.begin // block + turn
     b, s, n = hl.Var("block"), hl.Var("strip"), hl.Var("image")
 
     def first_channel(which: Index) -> hl.Expr:
@@ -197,11 +203,12 @@ def depthwise(
     place = stores.at(piece) + lane
     x, y, channel = first_column(across), rows.start(strip * together, together) + row, first_channel(which) + place
     total, at = sums[place, row, across, which, strip, image], (image * height + y) * width + x
-    result[x * outputs + channel, y, image] = epilogue.finish(total, tables, result, which * lanes + place, channel, at)
+    in_row = [channel, x] if fold == 1 else [x * outputs + channel]
+    result[[*in_row, y, image]] = epilogue.finish(total, tables, result, which * lanes + place, channel, at)
 
     # The schedule.
     last_update(result.func).vectorize(lane).unroll(piece).unroll(row)
-    staged.compute_at(result.func, which)
+    staged.compute_at(result.func, turn)
     sums.store_in(REGISTERS).compute_at(result.func, across).vectorize(k).unroll(j)
     update = sums.update().reorder(term, k, j, tap, group).vectorize(k).unroll(j).never_partition_all()
     schedule_step(update, multiply, term)
@@ -209,6 +216,14 @@ def depthwise(
         update.unroll(tap)
     if taps * groups <= 10:
         update.unroll(group)
+
+
+def _split(layer: ConvLayer, together: int, block: int, fold: int) -> Split:
+    """In a small image, most of a thread's rows would be its neighbours' too."""
+    if fold > 1:
+        return Split(1, together)
+    by_rows, by_channels = Split(1, together), Split(3, block)
+    return by_channels.then(by_rows) if layer.image[1] <= _FEW_ROWS else by_rows.then(by_channels)
 
 
 def _rows_together(multiply: Multiply, window: Window, rows: int) -> int:

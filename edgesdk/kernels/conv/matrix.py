@@ -160,5 +160,4 @@ def choose_band(context: Context, weight_bytes: int, count: int, bytes_each: int
 
 def choose_split(weight_bytes: int, tensor_bytes: int, blocks: int, by_channels: Split, by_pixels: Split) -> Split:
     """Threads that share out pixels keep their data to themselves. Where weights outweigh it, they share those."""
-    divides_well = blocks > 2 and (blocks % 2 == 0 or blocks > 8)
-    return by_channels if weight_bytes > 2 * tensor_bytes and divides_well else by_pixels
+    return by_channels.then(by_pixels) if weight_bytes > 2 * tensor_bytes and blocks > 1 else by_pixels
