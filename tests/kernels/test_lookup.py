@@ -96,6 +96,8 @@ def test_a_convolution_rounds_then_looks_up(cpu):
             conv_node("deep", (2, 5, 19, 40), 43, 3, stride=2),
             conv_node("depthwise", (1, 7, 19, 20), 20, 3, groups=20),
             conv_node("residual", (1, 7, 9, 16), 24, epilogue=added, operands=[(1, 7, 9, 24)]),
+            conv_node("more pointers than registers", (1, 6, 9, 36), 42, 3, epilogue=added, operands=[(1, 6, 9, 42)]),
+            conv_node("eight rows", (1, 9, 12, 12), 12, 7, groups=12),
         ]
     fused = {with_swish(layer): layer for layer in layers}
     copies, names, originals = once_for_each_candidate(fused, Context(cpu))

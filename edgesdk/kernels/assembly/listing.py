@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from edgesdk.kernels.assembly.assembler import FIRST_VIRTUAL, Assembler, Loop
 from edgesdk.kernels.assembly.instructions import REGISTER, Instruction, parse, whole
+from edgesdk.kernels.assembly.spilling import spill
 from edgesdk.kernels.assembly.weaving import weave
 from edgesdk.targets.pipelines import Pipeline
 
@@ -31,18 +32,37 @@ def fits(assembler: Assembler, besides: int = 0) -> bool:
 
 def most_vectors(code: Sequence[Instruction | Loop]) -> int:
     """How many are in use at once."""
-    changes = [
+    return _peak(_lifetimes(code)[1], "v")[0]
+
+
+def _peak(lifetimes: dict[str, tuple[int, int]], bank: str) -> tuple[int, float]:
+    """The most registers of a bank that are in use at once, and where."""
+    changes = sorted(
         (position, change)
-        for register, (first, last) in _lifetimes(code)[1].items()
-        if register[0] == "v"
+        for register, (first, last) in lifetimes.items()
+        if register[0] == bank
         for position, change in ((first, 1), (last + 0.5, -1))
-    ]
-    return max(itertools.accumulate(change for _, change in sorted(changes)))
+    )
+    return max(zip(itertools.accumulate(change for _, change in changes), (at for at, _ in changes), strict=True))
+
+
+def _make_room(assembler: Assembler) -> tuple[list[Instruction], dict[str, tuple[int, int]]]:
+    """Spills scalars until the rest fit the registers. Returns the lifetimes that are left."""
+    while True:
+        line, lifetimes = _lifetimes(assembler.code)
+        count, at = _peak(lifetimes, "x")
+        if count <= len(_SCALARS):
+            return line, lifetimes
+        # A branch names its loop's counter, and what is used right here needs a register anyway.
+        kept = {name for each in line if each.kind == "flow" for name in each.reads}
+        kept |= {*line[int(at)].reads, *line[int(at)].writes}
+        live = [name for name, (first, last) in lifetimes.items() if name[0] == "x" and first < at < last]
+        spill(assembler, [name for name in live if name not in kept])
 
 
 def function(assembler: Assembler, name: str) -> str:
     """The assembly of a function that returns zero."""
-    numbers = _allocate(assembler.code)
+    numbers = _allocate(*_make_room(assembler))
 
     def allocated(instruction: Instruction) -> Instruction:
         return parse(REGISTER.sub(lambda m: f"{m[1]}{numbers.get(whole(m[1], m[2]), m[2])}", instruction.text))
@@ -117,9 +137,8 @@ def _lifetimes(code: Sequence[Instruction | Loop]) -> tuple[list[Instruction], d
     return line, lifetimes
 
 
-def _allocate(code: Sequence[Instruction | Loop]) -> dict[str, int]:
+def _allocate(line: Sequence[Instruction], lifetimes: dict[str, tuple[int, int]]) -> dict[str, int]:
     """Takes the register that has been free for longest, which leaves the most freedom to reorder."""
-    line, lifetimes = _lifetimes(code)
     by_lane = {found[1] for each in line if each.kind == "multiply" and (found := _BY_LANE.search(each.text))}
     starts, ends = defaultdict(list), defaultdict(list)
     for register, (first, last) in lifetimes.items():

@@ -25,7 +25,7 @@ from edgesdk.kernels.schedule import Schedule
 from edgesdk.targets.cpus import Cpu
 
 # A pointer to each input row stays in a register.
-_MOST_INPUT_ROWS, _LOOKUP_REGISTERS = 8, 2
+_MOST_INPUT_ROWS = 8
 # Up to three copies of a tile, for the edges and the middle, should stay in the instruction cache together.
 _MOST_INSTRUCTIONS = 1100
 _SUM_BYTES, _SCRATCH_MARGIN = 12 << 10, 128
@@ -142,9 +142,8 @@ def _fitting_tiles(
         for rows_a_pass in list(sizes):
             passes, vectors = divide(method, window, rows, rows_a_pass, weights)
             tile = DepthwiseTile(method, window, stored, pixels, rows, passes, rounding)
-            has_pointers = tile.input_rows <= _MOST_INPUT_ROWS - _LOOKUP_REGISTERS * rounding.looks_up
             alone = replace(tile, rounding=replace(rounding, looks_up=False))
-            work = depthwise_work(alone, cpu.pipeline) if has_pointers else None
+            work = depthwise_work(alone, cpu.pipeline) if tile.input_rows <= _MOST_INPUT_ROWS else None
             if work and work.total() <= _MOST_INSTRUCTIONS:
                 cycles = cost.issue_cycles(cpu, work) + _WAIT * cpu.pipeline.in_order
                 cycles += lookup_cycles(cpu, rounding, pixels * rows * CHANNELS, cost.spare_slots(cpu, work))
