@@ -107,9 +107,9 @@ class _Planner:
             available = self.limit - self.whole.state_bytes
             return self.leaving_room(available, least=0, share=1) or self.striper.cheapest(available)
         # Winograd's kernels need scratch to be fast, and it should come out of the whole-tensor peak, not on top.
-        if share := self.striper.patch_share:
-            return self.leaving_room(self.whole_peak, _LEAST_DEFAULT_SCRATCH, share) or self.free
-        return self.free
+        share = self.striper.patch_share
+        small = (share and self.leaving_room(self.whole_peak, _LEAST_DEFAULT_SCRATCH, share)) or self.free
+        return (self.striper.evictions and self.striper.cheapest(small.peak, for_caches=True)) or small
 
     def leaving_room(self, total: int, least: int, share: float) -> Striping | None:
         """Leaves `least` or more of `total` for scratch: as much as is worthwhile if `share` of the work gains."""

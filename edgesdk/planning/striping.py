@@ -34,6 +34,9 @@ _HALO_BYTES_PER_CYCLE = 8  # they are moved, and then prepared a second time
 _MOVED_BYTES_PER_CYCLE = 24
 _IDLE_PIXELS = 2  # of each call's last tile
 _PATCH_FACTOR = 4  # such layers have larger tiles and larger weights
+# The smallest last cache of the usual cores. Windows may take half, and leave the rest to weights and scratch.
+_CACHE_BYTES = 512 << 10
+_EVICTED_BYTES_PER_CYCLE = 10
 
 
 def _extra_work(node: Node, work: int, works_in_patches: bool) -> NDArray[np.int64]:
@@ -50,6 +53,12 @@ def _extra_work(node: Node, work: int, works_in_patches: bool) -> NDArray[np.int
     extra[0] += work // 2 if halo else 0  # kernels with a window compute rows in pairs
     extra[:2] += work // 4 if works_in_patches else 0
     return np.asarray(extra)
+
+
+def _eviction_work(node: Node) -> int:
+    """What it costs that a whole layer's output has left the caches before it is read."""
+    touched = sum(tensor.nbytes for tensor in (*node.inputs, *node.outputs) if not tensor.is_constant)
+    return node.output.nbytes // _EVICTED_BYTES_PER_CYCLE if stripeable(node) and touched > _CACHE_BYTES else 0
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,8 @@ class _Option:
     overlay: Overlay | None
     whole_bytes: int
     hoped_bytes: NDArray[np.int64]
+    # With so many of the lowest heights, its windows stay in the cache.
+    cached_levels: int
     extra_work: NDArray[np.int64]
     scheduled: dict[int, tuple[Chain, int]] = field(default_factory=dict)
 
@@ -93,6 +104,7 @@ class Striper:
         self.row_multiples = {node: max(2, *(each.row_multiple for each in offered[node])) for node in order}
         extra = (_extra_work(node, work[node], self.row_multiples[node] > 2) for node in order)
         self.extra_work = np.cumsum([np.zeros_like(_HEIGHTS), *extra], axis=0)
+        self.evictions = {node.output: cost for node in order if (cost := _eviction_work(node))}
         fixed = (size for size, free in zip(during, self.stripeable, strict=True) if not free)
         self.floor = max([before[0], before[-1], *fixed])
         self.total_work = 1 + sum(work.values())
@@ -100,10 +112,15 @@ class Striper:
         self._options: dict[tuple[int, int], list[_Option]] = {}
         self._windows: dict[Tensor, NDArray[np.int64]] = {}
 
-    def cheapest(self, budget: int, slowdown: float = math.inf) -> Striping | None:
-        """The striping with the least extra work, if one fits `budget` and adds at most this share to the time."""
+    def cheapest(self, budget: int, slowdown: float = math.inf, for_caches: bool = False) -> Striping | None:
+        """The striping with the least extra work, if one fits `budget` and adds at most this share to the time.
+
+        `for_caches` counts evictions as work, so that large layers are striped even where the budget holds them whole.
+        """
         if budget < self.floor:
             return None
+        evictions = self.evictions if for_caches else {}
+        evicted = [sum(evictions.get(tensor, 0) for tensor in node.outputs) for node in self.order]
         most_work = slowdown * self.total_work
         # For each boundary that has been reached: the one before it on the path, the chain between, and its bytes.
         arrivals: dict[int, tuple[int, Chain | None, int]] = {}
@@ -111,8 +128,13 @@ class Striper:
         # Edges that may be taken: the path's cost, its end, a tie-breaker, the chain if any, and its height's index.
         queue: list[tuple[int, int, int, _Option | None, int]] = [(0, 0, 0, None, 0)]
 
+        def work(option: _Option, level: int) -> int:
+            cached = option.inner if level < option.cached_levels else []
+            saved = sum(evictions.get(tensor, 0) for tensor in cached)
+            return int(option.extra_work[level]) + sum(evicted[option.begin : option.end]) - saved
+
         def offer(cost: int, option: _Option, level: int) -> None:
-            if level >= 0 and (cost := cost + int(option.extra_work[level])) <= most_work:
+            if level >= 0 and (cost := cost + work(option, level)) <= most_work:
                 heapq.heappush(queue, (cost, option.end, next(serial), option, level))
 
         while queue and len(self.order) not in arrivals:
@@ -124,13 +146,15 @@ class Striper:
             else:
                 chain, size = self._scheduled(option, level)
                 if size > budget:
-                    offer(cost - int(option.extra_work[level]), option, level - 1)
+                    offer(cost - work(option, level), option, level - 1)
                     continue
                 arrivals[end] = option.begin, chain, size
             if end < len(self.order) and self.during[end] <= budget:
-                heapq.heappush(queue, (cost, end + 1, next(serial), None, 0))
-            for option in self._options_from(end, budget):
-                offer(cost, option, int(np.count_nonzero(option.hoped_bytes <= budget)) - 1)
+                heapq.heappush(queue, (cost + evicted[end], end + 1, next(serial), None, 0))
+            for option in self._options_from(end, budget, evicted):
+                offer(cost, option, tallest := int(np.count_nonzero(option.hoped_bytes <= budget)) - 1)
+                if for_caches and option.cached_levels <= tallest:
+                    offer(cost, option, option.cached_levels - 1)
 
         if (end := len(self.order)) not in arrivals:
             return None
@@ -156,7 +180,7 @@ class Striper:
                 too_small = budget
         return best
 
-    def _options_from(self, begin: int, budget: int) -> Iterator[_Option]:
+    def _options_from(self, begin: int, budget: int, evicted: Sequence[int]) -> Iterator[_Option]:
         """Chains over layers that are too large whole. One goes on past a boundary only to end on a narrower one."""
         start, needed = self.before[begin], False
         # The narrowest boundary inside the chain, and the narrowest since its last layer that is too large.
@@ -164,7 +188,7 @@ class Striper:
         for end in range(begin + 1, min(begin + _LONGEST_CHAIN, len(self.order)) + 1):
             if not self.stripeable[end - 1] or (narrowest <= start and not needed):
                 return
-            if self.during[end - 1] > budget:
+            if self.during[end - 1] > budget or evicted[end - 1]:
                 needed, narrowest_lately = True, math.inf
             width = self.before[end]
             if needed and width <= budget and width < narrowest_lately and min(start, width) < narrowest:
@@ -181,10 +205,11 @@ class Striper:
         whole = self.before[begin] + sum(aligned(tensor.nbytes) for tensor in kept)
         # Taller stripes than these would leave every layer whole.
         levels = np.count_nonzero(max(map(height, outputs)) * 2 >= _HEIGHTS * 3)
-        hoped = sum(map(self._window, inner), np.full_like(_HEIGHTS, whole))[:levels]
+        windows = sum(map(self._window, inner), np.zeros_like(_HEIGHTS))[:levels]
+        hoped, cached = whole + windows, int(np.count_nonzero(windows <= _CACHE_BYTES // 2))
         extra_work = self.extra_work[end] - self.extra_work[begin]
         if inner:
-            yield _Option(begin, end, inner, None, whole, hoped, extra_work)
+            yield _Option(begin, end, inner, None, whole, hoped, cached, extra_work)
 
         spent = [
             tensor
@@ -198,7 +223,7 @@ class Striper:
             saved = np.clip(target.nbytes - _HEIGHTS[:levels] * row_bytes(target), 0, source.nbytes)
             # The extra call makes a tie go to the chain whose blocks are easier to place.
             moved = _CALL_CYCLES + (source not in self.inputs) * source.nbytes // _MOVED_BYTES_PER_CYCLE
-            yield _Option(begin, end, inner, Overlay(source, target), whole, hoped - saved, extra_work + moved)
+            yield _Option(begin, end, inner, Overlay(source, target), whole, hoped - saved, cached, extra_work + moved)
 
     def _window(self, tensor: Tensor) -> NDArray[np.int64]:
         """The bytes that one stripe of a tensor's readers needs, for each height."""

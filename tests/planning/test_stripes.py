@@ -74,6 +74,18 @@ def test_threads_run_chains_whole_to_the_same_bytes():
     assert (whole != striped) == host_cpu().pipeline.has_private_l2  # stripes leave their windows behind
 
 
+def test_layers_that_outgrow_the_cache_are_striped_though_that_saves_no_memory():
+    def plan(size):
+        net = Network()
+        x = net.bottleneck(net.input(1, size, size, 16), 16, stride=2)
+        return plan_memory(net.graph(net.resize(x, 4 * size, 4 * size)), MemorySettings())
+
+    small, large = plan(48), plan(160)
+    assert not small.chains
+    windows = [region.size for region in large.regions if region.window]
+    assert large.chains and 0 < sum(windows) < 512 << 10
+
+
 def test_only_unbounded_plans_have_steps_without_stripes():
     graph = mobile_network(96)
     plan = plan_memory(graph, MemorySettings())
