@@ -203,13 +203,17 @@ class _Judge:
     frames: int
 
     def judge(self, cases: Sequence[_Case]) -> None:
-        """A value is wrong if no back end comes near it. Most cases are settled by the first."""
-        for back_end in frontend_of(self.model.format).back_ends:
+        """A value is wrong if no back end comes near it. Most cases are settled by the first.
+
+        Measuring a spread takes many runs, so it waits until the second has been tried too.
+        """
+        back_ends = list(frontend_of(self.model.format).back_ends)
+        for back_end, measures in [*((each, False) for each in back_ends[:2]), *((each, True) for each in back_ends)]:
             cases = [case for case in cases if case.is_faulty or not case.wrong]
             results = self._run([(case.segment, self._part(case.segment)) for case in cases], back_end)
             for case, reference in zip(cases, results, strict=True):
                 case.compare(reference)
-                if case.is_faulty and case.spread is None and not case.segment.picks_boxes:
+                if measures and case.is_faulty and case.spread is None and not case.segment.picks_boxes:
                     self._measure_spread(case, reference, back_end)
                     case.example = ""
                     case.compare(reference)
