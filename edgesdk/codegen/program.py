@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from edgesdk.base.cache import cached, confirm, digest
@@ -43,8 +44,10 @@ def build_program(
 
     A `linkable` one is meant for a board, and has model.a too. `board` goes on to link that: see `board_program`.
     """
-    lowered = lower(graph, plan, cpu, checked=checked, on_board=linkable or board)
-    kernels, scratch = _kernel_objects(lowered)
+    with ThreadPoolExecutor(1) as aside:  # Choosing schedules takes one core, and the C compiler can have another.
+        runtime = aside.submit(runtime_library, cpu.arch)
+        lowered = lower(graph, plan, cpu, checked=checked, on_board=linkable or board)
+        kernels, scratch = _kernel_objects(lowered)
     target = triple(cpu.arch)
     support = runtime_objects(["scratch.c", "assertions.c"] if checked else ["scratch.c"], target)
     source = program_source(graph, plan, cpu, lowered, scratch)
@@ -56,7 +59,7 @@ def build_program(
     libraries = lowered.libraries()
     files = [
         link_library("model.so", target, objects, *library_flags(libraries)),
-        runtime_library(cpu.arch),
+        runtime.result(),
         *libraries,
     ]
     if linkable or board:

@@ -386,11 +386,24 @@ class TileWork(NamedTuple):
 
 def tile_work(tile: MatrixTile, pipeline: Pipeline) -> TileWork:
     """Each pair of pixels adds the same, so two small tiles tell of all."""
-    two, four = (_trial(replace(tile.without_lookup, pixels=pixels), pipeline)[0] for pixels in (2, 4))
-    pairs = tile.pixels / 2 - 1
-    return TileWork(
-        *(Counter({kind: a[kind] + (b[kind] - a[kind]) * pairs for kind in b}) for a, b in zip(two, four, strict=True))
-    )
+    tile, pairs = tile.without_lookup, tile.pixels / 2 - 1
+
+    def work(pixels: int) -> TileWork:
+        step, outlier, once = _trial(replace(tile, pixels=pixels, rounding=Rounding()), pipeline)[0]
+        return TileWork(step, outlier, once + _rounding_work(tile.rounding, pixels, tile.channels, pipeline))
+
+    counts = zip(work(2), work(4), strict=True)
+    return TileWork(*(Counter({kind: a[kind] + (b[kind] - a[kind]) * pairs for kind in b}) for a, b in counts))
+
+
+@functools.cache
+def _rounding_work(rounding: Rounding, pixels: int, channels: int, pipeline: Pipeline) -> Counter[str]:
+    asm = dialects.assembler(pipeline)
+    place = Address(asm.scalar())
+    rounder = Rounder(asm, rounding, place, channels, rounding.can_interleave)
+    for _ in range(pixels):
+        rounder.store([asm.vector() for _ in range(channels // 4)], *[place] * (1 + rounding.has_residual))
+    return asm.counts()
 
 
 def tile_fits(tile: MatrixTile, pipeline: Pipeline) -> bool:
@@ -418,7 +431,7 @@ def _parts_fit(part: MatrixTile, pipeline: Pipeline) -> bool:
 
 @functools.cache
 def _trial(tile: MatrixTile, pipeline: Pipeline) -> tuple[TileWork, bool]:
-    """Writes a tile of two steps."""
+    """Writes a tile of two steps. Its work leaves out the rounding."""
     asm, marks = dialects.assembler(pipeline), []
     inputs, block = asm.constant(0), asm.constant(0)
     sums = _start(asm, tile, block)
@@ -432,6 +445,6 @@ def _trial(tile: MatrixTile, pipeline: Pipeline) -> tuple[TileWork, bool]:
     marks.append(asm.counts())
     _store(asm, tile, pixels, block, 0, lambda _: [Address(block)] * (1 + tile.rounding.has_residual))
     step, outlier = marks[1] - marks[0], marks[3] - marks[2]
-    work = TileWork(step, outlier, asm.counts() - step - step - outlier + Counter(scalar=6))
+    work = TileWork(step, outlier, marks[3] - step - step - outlier + Counter(scalar=6))
     # A short step has a second register for each pixel's inputs.
     return work, dialects.fits(asm, tile.pixels * bool(tile.product.short_step))
