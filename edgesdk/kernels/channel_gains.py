@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import halide as hl
 import numpy as np
 
+from edgesdk.arithmetic.activations import fraction_of
 from edgesdk.arithmetic.rounding import quantize
 from edgesdk.graph import Node, Tensor
 from edgesdk.graph.ops.gains import ChannelGains
@@ -64,11 +65,14 @@ def _with_gains(
 ) -> None:
     (channel, pixel), factors = variables(2), hl.Func("factors")
     factors[channel] = quantize(gains.real(channel) * ratios[channel], 0, np.dtype(np.int16))
-    levels = image[channel, pixel]
-    if image.dtype.itemsize == 1:
-        levels = hl.i16(hl.widening_sub(levels, hl.cast(image.type, zeros[channel, 0])))
-    product = hl.rounding_shift_right(hl.widening_mul(levels, factors[channel]), hl.u32(shift))
-    levels = hl.saturating_cast(hl.Int(16), product)
+    levels, is_byte = image[channel, pixel], image.dtype.itemsize == 1
+    if is_byte and 8 <= shift <= 15:  # Widening shifts for free, and then one instruction multiplies and rounds.
+        spare = hl.u16(15 - shift)
+        levels = fraction_of((hl.i16(levels) << spare) - (zeros[channel, 0] << spare), factors[channel])
+    else:
+        levels = hl.i16(hl.widening_sub(levels, hl.cast(image.type, zeros[channel, 0]))) if is_byte else levels
+        product = hl.rounding_shift_right(hl.widening_mul(levels, factors[channel]), hl.u32(shift))
+        levels = hl.saturating_cast(hl.Int(16), product)
     output[channel, pixel] = hl.saturating_cast(output.type, hl.saturating_add(levels, zeros[channel, 1]))
 
     channels, tail, lane, inner = output.shape[-1], hl.TailStrategy.ShiftInwards, hl.Var("lane"), hl.Var("inner")

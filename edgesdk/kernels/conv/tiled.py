@@ -161,7 +161,8 @@ def tiled(
         # An in-order core needs several vectors in flight.
         width = min(vector_width(outputs, cpu.lanes), power_below(fewest[0]))
         result.func.split(channel, channel, lane := hl.Var("lane"), width, hl.TailStrategy.ShiftInwards).vectorize(lane)
-        if (together := min(_FINISHED_AT_ONCE * (2 if epilogue.gate else 1) // max(width, 8), fewest[1])) > 1:
+        values = _FINISHED_AT_ONCE * (2 if epilogue.gate and cpu.pipeline.in_order else 1)
+        if (together := min(values // max(width, 8), fewest[1])) > 1:
             result.func.split(place[0], place[0], inner := hl.Var("inner"), together, hl.TailStrategy.ShiftInwards)
             result.func.reorder(lane, inner, channel).unroll(inner)
         result.func.never_partition_all()
