@@ -30,9 +30,12 @@ class Schedule:
 
     @property
     def name(self) -> str:
-        """Its kind and its choices, which tell it from the node's other candidates."""
-        own = fields(self)[len(fields(Schedule)) :]
-        choices = (f"{each.name}={getattr(self, each.name)}" for each in own if each.repr)
+        """Its kind and its choices, which tell it from the node's other candidates.
+
+        A choice that is at its default is left out, so that a new one leaves the names in tuned bundles as they are.
+        """
+        own = ((each, getattr(self, each.name)) for each in fields(self)[len(fields(Schedule)) :] if each.repr)
+        choices = (f"{each.name}={value}" for each, value in own if value != each.default)
         return " ".join([type(self).__name__, *choices])
 
     def emit(self, node: Node, context: Context) -> Sequence[AnyLaunch]:

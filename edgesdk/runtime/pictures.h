@@ -78,7 +78,6 @@ typedef struct edgesdk_linked {
     const char *identity;
     const edgesdk_program *program;
     const edgesdk_limits *limits;
-    const edgesdk_route *route;
     const edgesdk_frames *frames;
     struct edgesdk_linked *next;
 } edgesdk_linked;
