@@ -79,15 +79,14 @@ def with_own_names(source: str, symbols: Sequence[str]) -> tuple[str, dict[str, 
 def model_object(linkable: Path, identity: str) -> Path:
     """model.o. A linker takes from an archive only what is asked for, and this asks for one model by its own names."""
     manifest = read_manifest(linkable)
-    program, limits, route, frames = (
-        manifest["symbols"][f"edgesdk_compiled_{part}"] for part in ("program", "limits", "route", "frames")
+    program, limits, frames = (
+        manifest["symbols"][f"edgesdk_compiled_{part}"] for part in ("program", "limits", "frames")
     )
     source = f"""#include "pictures.h"
 extern const edgesdk_program {program};
 extern const edgesdk_limits {limits}[];
-extern const edgesdk_route {route};
 extern const edgesdk_frames {frames};
-static edgesdk_linked model = {{"{identity}", &{program}, {limits}, &{route}, &{frames}}};
+static edgesdk_linked model = {{"{identity}", &{program}, {limits}, &{frames}}};
 __attribute__((constructor(101))) static void add(void) {{
     model.next = edgesdk_linked_models;
     edgesdk_linked_models = &model;

@@ -51,7 +51,7 @@ def build_program(
     target = triple(cpu.arch)
     support = runtime_objects(["scratch.c", "assertions.c"] if checked else ["scratch.c"], target)
     source = program_source(graph, plan, cpu, lowered, scratch)
-    source, symbols = with_own_names(source, [f"edgesdk_compiled_{part}" for part in ("program", "limits", "route")])
+    source, symbols = with_own_names(source, ["edgesdk_compiled_program", "edgesdk_compiled_limits"])
     for_frames, frame_symbols = frame_objects(frames, cpu)
     objects = [compile_c(source, target), *kernels, *support, *for_frames]
     described = manifest(graph, plan, cpu, lowered, scratch)

@@ -44,7 +44,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Route:
-    """How several threads go through a frame: see program.h. `order` indexes the program's steps, followed by these."""
+    """How several threads go through a frame: see program.h. `order` has places in its table of steps."""
 
     steps: Sequence[Step] = ()
     order: Sequence[int] = ()
@@ -123,9 +123,10 @@ def _route(unstriped: Unstriped, lowered: Lowered, numbers: Mapping[int, range])
     added: list[Step] = []
     order: list[int] = []
     for planned in unstriped.steps:
-        first = len(lowered.steps) + len(added)
-        added += [] if id(planned) in numbers else _lowered(planned, lowered)
-        order += numbers.get(id(planned), range(first, len(lowered.steps) + len(added)))
+        own = [] if id(planned) in numbers else _lowered(planned, lowered)
+        first = len(lowered.steps) + 1 + len(added)
+        order += numbers.get(id(planned), range(first, first + len(own)))
+        added += own
     return Route(added, order, unstriped.size)
 
 

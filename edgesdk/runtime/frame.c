@@ -171,6 +171,13 @@ static int run_frame(void *argument) {
     return 0;
 }
 
+const char *edgesdk_running_layer(const edgesdk_model *model) {
+    if (!model->is_in_frame) return NULL;
+    const edgesdk_job *shared = edgesdk_team_job(model->team);
+    int layer = model->program->steps[shared ? shared->step : model->current_step].layer;
+    return layer < 0 ? NULL : model->program->layers[layer];
+}
+
 static int fail_in_step(edgesdk_model *model, int code) {
     int layer = model->program->steps[model->current_step].layer;
     const char *why = "";

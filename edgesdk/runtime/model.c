@@ -23,7 +23,6 @@ static int resolve(const char *folder, char resolved[PATH_MAX]) {
 #define LINKING_ADVICE ". To link several models, add the model.o of each"
 extern const edgesdk_program edgesdk_compiled_program;
 extern const edgesdk_limits edgesdk_compiled_limits[];
-extern const edgesdk_route edgesdk_compiled_route;
 extern const edgesdk_frames edgesdk_compiled_frames;
 
 edgesdk_linked *edgesdk_linked_models;
@@ -48,7 +47,6 @@ static int load_program(edgesdk_model *model, const char *folder) {
         return edgesdk_fail("%s holds none of the models that are linked into this program", folder);
     model->program = found ? found->program : &edgesdk_compiled_program;
     model->limits = found ? found->limits : edgesdk_compiled_limits;
-    model->route = found ? found->route : &edgesdk_compiled_route;
     camera_of(model)->frames = found ? found->frames : &edgesdk_compiled_frames;
     return 0;
 }
@@ -66,7 +64,6 @@ static int load_program(edgesdk_model *model, const char *folder) {
         return edgesdk_fail("the model has format %d, and this library reads format %d", model->program->format,
                             EDGESDK_FORMAT);
     model->limits = dlsym(model->library, "edgesdk_compiled_limits");
-    model->route = dlsym(model->library, "edgesdk_compiled_route");
     camera_of(model)->frames = dlsym(model->library, "edgesdk_compiled_frames");
     return 0;
 }
@@ -122,7 +119,7 @@ static int adopt_space(edgesdk_model *model, const edgesdk_space *given) {
 
 static int allocate_memory(edgesdk_model *model, const edgesdk_options *options) {
     const edgesdk_program *program = model->program;
-    if (model->threads == 1 || (model->route && !model->route->length)) model->route = NULL;
+    model->route = model->threads > 1 ? program->steps[program->step_count].route : NULL;
     edgesdk_route route = model->route ? *model->route : (edgesdk_route){0};
     model->steps = allocate((size_t)(program->step_count + route.added_step_count) * sizeof *model->steps);
     model->contexts = allocate((size_t)model->threads * sizeof *model->contexts);

@@ -85,10 +85,21 @@ typedef struct {
 
 typedef enum { EDGESDK_STEP_KERNEL, EDGESDK_STEP_MOVE, EDGESDK_STEP_VIEW, EDGESDK_STEP_PYTHON } edgesdk_step_kind;
 
+/* A quicker way through a frame for several threads, on which chains run whole and not in stripes. It has one more
+   space, and steps of its own. They follow the entry that ends the program's steps, which counts as added too. */
+typedef struct {
+    int32_t added_step_count, length;
+    const int32_t *steps; /* their numbers, in order */
+    size_t space_bytes;
+} edgesdk_route;
+
 typedef struct {
     edgesdk_step_kind kind;
-    int32_t layer;                    /* -1 for a move */
-    const edgesdk_call *call;         /* kernel steps only */
+    int32_t layer; /* -1 for a move */
+    union {
+        const edgesdk_call *call;   /* kernel steps only */
+        const edgesdk_route *route; /* in the entry that ends the program's steps; NULL if there is none */
+    };
     const edgesdk_address *arguments; /* a move's are its source and target; a Python step's, its tensors */
     int64_t begin, end;               /* the range on the call's row axis, or of a move's bytes */
     int32_t piece_count;
@@ -127,15 +138,6 @@ typedef struct {
     const double *low, *high;
 } edgesdk_limits;
 
-/* A quicker way through a frame for several threads, on which chains run whole and not in stripes. It has steps of its
-   own, after the program's in the same table, and one more space. Like the limits, it is a symbol of its own:
-   edgesdk_compiled_route. */
-typedef struct {
-    int32_t added_step_count, length; /* no length: there is none */
-    const int32_t *steps;             /* their numbers, in order */
-    size_t space_bytes;
-} edgesdk_route;
-
 /* Hooks return 0 to go on. */
 typedef int (*edgesdk_hook)(void *user, int step);
 
@@ -149,6 +151,9 @@ void edgesdk_observe(edgesdk_model *model, edgesdk_hook observer, void *user);
 
 const edgesdk_program *edgesdk_program_of(const edgesdk_model *model);
 uint8_t *edgesdk_space_data(const edgesdk_model *model, int space);
+
+/* For a signal handler: the name of the layer that is running, or NULL. */
+const char *edgesdk_running_layer(const edgesdk_model *model);
 
 /* Runs steps `begin` up to `end` of a frame. Inputs are already at their addresses, and outputs stay at theirs. */
 int edgesdk_run_steps(edgesdk_model *model, int begin, int end);

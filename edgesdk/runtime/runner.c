@@ -97,35 +97,25 @@ int runner_read_inputs(runner *self, FILE *file) {
     return RUNNER_OK;
 }
 
-/* Where the frame is, so that a crash can name its layer. */
-static struct {
-    const edgesdk_program *program;
-    int step;
-    edgesdk_hook observer;
-} running;
+/* The model that is in a frame, so that a crash can name its layer. */
+static const edgesdk_model *running;
 
-static int follow(void *user, int step) {
-    running.step = step + 1;
-    return running.observer ? running.observer(user, step) : 0;
-}
-
-static int run_followed(runner *self, const edgesdk_frame *frame, edgesdk_hook observer, void *user) {
-    running.program = self->program, running.step = 0, running.observer = observer;
-    edgesdk_observe(self->model, follow, user);
+static int run_watched(runner *self, const edgesdk_frame *frame, edgesdk_hook observer, void *user) {
+    running = self->model;
+    edgesdk_observe(self->model, observer, user);
     int failed = frame ? edgesdk_run_frame(self->model, frame, self->outputs)
                        : edgesdk_run(self->model, (const void *const *)self->inputs, self->outputs);
     edgesdk_observe(self->model, NULL, NULL);
-    running.program = NULL;
+    running = NULL;
     return failed ? runner_fail(RUNNER_FAILED, "%s", edgesdk_last_error()) : RUNNER_OK;
 }
 
-int runner_frame(runner *self, edgesdk_hook observer, void *user) { return run_followed(self, NULL, observer, user); }
-int runner_camera_frame(runner *self, const edgesdk_frame *frame) { return run_followed(self, frame, NULL, NULL); }
+int runner_frame(runner *self, edgesdk_hook observer, void *user) { return run_watched(self, NULL, observer, user); }
+int runner_camera_frame(runner *self, const edgesdk_frame *frame) { return run_watched(self, frame, NULL, NULL); }
 
 static void report_crash(int number) {
-    const edgesdk_program *program = running.program;
-    int layer = program && running.step < program->step_count ? program->steps[running.step].layer : -1;
-    const char *words[] = {"runner: ", layer < 0 ? "the model" : "layer ", layer < 0 ? "" : program->layers[layer],
+    const char *layer = running ? edgesdk_running_layer(running) : NULL;
+    const char *words[] = {"runner: ", layer ? "layer " : "the model", layer ? layer : "",
                            " crashed: ", strsignal(number), "\n"};
     for (size_t i = 0; i < sizeof words / sizeof *words; i++)
         if (write(STDERR_FILENO, words[i], strlen(words[i])) < 0) break;

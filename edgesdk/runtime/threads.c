@@ -319,6 +319,12 @@ static int share(edgesdk_team *team, const edgesdk_job *jobs, int count, int *la
     return failed ? team->failure : 0;
 }
 
+const edgesdk_job *edgesdk_team_job(const edgesdk_team *team) {
+    for (uint64_t number = team->first; number && number <= atomic_load(&team->last); number++)
+        if (!is_complete(team, number)) return &team->jobs[number - team->first];
+    return NULL;
+}
+
 static int is_worth_sharing(const edgesdk_team *team, const edgesdk_job *job) {
     return parts_of(team, job) > 1 && !(job->alone_ns && job->alone_ns < SHORTEST_SHARED_NS);
 }

@@ -38,4 +38,7 @@ EDGESDK_INTERNAL int edgesdk_team_run(edgesdk_team *team, int (*frame)(void *), 
  * `last` gets the index of the last that was run. Returns a failing part's result, or 0. */
 EDGESDK_INTERNAL int edgesdk_team_share(edgesdk_team *team, edgesdk_job *jobs, int count, int *last);
 
+/* The job that the team's threads are sharing just now, or NULL. */
+EDGESDK_INTERNAL const edgesdk_job *edgesdk_team_job(const edgesdk_team *team);
+
 #endif

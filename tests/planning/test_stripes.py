@@ -15,11 +15,12 @@ from edgesdk.emulator.checked import CheckedModel
 from edgesdk.emulator.host import open_graph
 from edgesdk.planning.plan import Compute, Move
 from edgesdk.planning.planner import plan_memory
+from edgesdk.planning.unstriping import unstripe
 from edgesdk.runtime.edgesdk_runtime import Model, ModelError
 from edgesdk.targets.cpus import host_cpu
 from support.convs import random_input
 from support.networks import Network, arena_of, mobile_network, random_network, smallest_arena
-from support.qemu import traces_on
+from support.qemu import outputs_on, traces_on
 
 
 def frames_for(graph, count=3):
@@ -72,6 +73,20 @@ def test_threads_run_chains_whole_to_the_same_bytes():
     (striped, expected), (whole, found) = map(arena_and_outputs, (1, 3))
     np.testing.assert_equal(found, expected)
     assert (whole != striped) == host_cpu().pipeline.has_private_l2  # stripes leave their windows behind
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [2, 4, 11])
+def test_any_chain_runs_whole_to_the_same_bytes(seed):
+    graph = random_network(seed)
+    plan, frames = plan_memory(graph, arena_of(smallest_arena(graph))), frames_for(graph, 8)
+    plan, alone = replace(plan, unstriped=unstripe(plan)), open_graph(graph)
+    assert plan.unstriped
+    expected = [alone.run(*frame) for frame in frames]
+    shared = Model(open_graph(graph, plan=plan, checked=True).folder, threads=3)
+    np.testing.assert_equal([shared.run(*frame) for frame in frames], expected)
+    if seed == 11:
+        np.testing.assert_equal(outputs_on(graph, "cortex-a76", frames, plan=plan, threads=3), expected)
 
 
 def test_layers_that_outgrow_the_cache_are_striped_though_that_saves_no_memory():

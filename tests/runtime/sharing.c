@@ -14,6 +14,7 @@ static int visit(const edgesdk_job *job, int thread, int begin, int end) {
     (void)thread;
     for (int index = 0; job->step && index < job[-1].extent; index++)
         if (!visits[job->step - 1][index]) return 1;
+    if (job->argument && edgesdk_team_job(job->argument) != job && job->extent >= 2 * job->granule) return 1;
     parts_run[job->step]++;
     if (!begin) first_size = end;
     for (int index = begin; index < end; index++) visits[job->step][index]++;
@@ -89,7 +90,7 @@ int main(void) {
         for (int trial = 0; trial < 30; trial++) {
             for (int place = 0; place < JOBS; place++) {
                 int granule = 1 + rand() % 16, extent = granule + rand() % (granule * (trial % 2 ? 24 : threads));
-                jobs[place] = (edgesdk_job){visit, NULL, place, extent, granule};
+                jobs[place] = (edgesdk_job){visit, team, place, extent, granule};
             }
             for (int index = 0; index < threads; index++) set_speed(team, index, 1.0f / (float)(1 + rand() % 9));
             if (!is_shared_whole(team, JOBS)) return printf("trial %d on %d\n", trial, threads), 1;

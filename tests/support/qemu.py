@@ -43,21 +43,32 @@ def _with_glibc(linkable, architecture):
         return board_program(Path(folder))
 
 
-def traces_on(graph, cpu_name, frames, *, plan=None, checked=False, threads=1):
-    """For each frame (a list of inputs), what every layer wrote, by tensor name. State carries on between them."""
+def _replies(graph, cpu_name, frames, flags, *, plan=None, checked=False, threads=1):
     cpu = CPUS[cpu_name]
     linkable = build_program(graph, plan or plan_memory(graph), cpu, checked=checked, linkable=True)
     program = _with_glibc(linkable, cpu.architecture) if needs.is_quick else board_program(linkable)
     protocol = Protocol.of(program)
     done = subprocess.run(
         [*emulator(cpu), "-L", cpu.architecture.qemu.root, program / "runner", "stream", "--threads", str(threads)],
-        input=b"".join(protocol.request(Flag.LAYERS, inputs) for inputs in frames),
+        input=b"".join(protocol.request(flags, inputs) for inputs in frames),
         capture_output=True,
         check=False,
     )
     assert done.returncode == 0, done.stderr.decode(errors="replace")
     replies = io.BytesIO(done.stdout)
-    return [protocol.layers(protocol.reply(replies.read)) for _ in frames]
+    return protocol, [protocol.reply(replies.read) for _ in frames]
+
+
+def traces_on(graph, cpu_name, frames, **options):
+    """For each frame (a list of inputs), what every layer wrote, by tensor name. State carries on between them."""
+    protocol, replies = _replies(graph, cpu_name, frames, Flag.LAYERS, **options)
+    return list(map(protocol.layers, replies))
+
+
+def outputs_on(graph, cpu_name, frames, **options):
+    """The outputs of each frame, with nothing watching the layers."""
+    protocol, replies = _replies(graph, cpu_name, frames, Flag(0), **options)
+    return [[reply[slot] for slot in protocol.outputs] for reply in replies]
 
 
 def trace_on(graph, cpu_name, *inputs, **options):
