@@ -61,14 +61,21 @@ def stage_row(
     With `rows`, it writes that many, and `at` starts with a function of their number.
     """
     right, lanes = min(length, left + source.shape[-1]), cpu.vector_bytes // staging.itemsize
-    for begin, end, is_padding in ((0, min(left, length), True), (left, right, False), (right, length * pads, True)):
+    # A single row has its own loop for lying outside the image. Masking takes two more instructions a vector.
+    branches = pads and not rows
+    spans = [(0, min(left, length), True, False), (left, right, False, branches), (right, length * pads, True, False)]
+    for begin, end, is_padding, is_conditional in spans + [(left, right, True, True)] * branches:
         for plane in range(staging.planes if begin < end else 0):
             copies = vector_loop(end - begin, vector_width(end - begin, lanes) if cpu.generated else lanes)
-            _, (lane, vector, *row) = loops(copies.width, copies.count, *[rows] * bool(rows))
+            nest, (lane, vector, *row) = loops(copies.width, copies.count, *[rows] * bool(rows))
             position = begin + copies.at(vector) + lane
             stored = zero = zero_at(padding, position)
             y, *image = (at[0](*row), *at[1:]) if rows else at
-            if not is_padding and pads:
+            if is_conditional:
+                height = source.shape[-2]
+                nest.where((y < 0) | (y >= height) if is_padding else (y >= 0) & (y < height))
+                stored = zero if is_padding else source[position - left, hl.clamp(y, 0, height - 1), *image]
+            elif not is_padding and pads:
                 height = source.shape[-2]
                 stored = padded(
                     source[position - left, hl.clamp(y, 0, height - 1), *image], zero, (y >= 0) & (y < height)
