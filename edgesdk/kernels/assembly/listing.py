@@ -47,17 +47,18 @@ def _peak(lifetimes: dict[str, tuple[int, int]], bank: str) -> tuple[int, float]
 
 
 def _make_room(assembler: Assembler) -> tuple[list[Instruction], dict[str, tuple[int, int]]]:
-    """Spills scalars until the rest fit the registers. Returns the lifetimes that are left."""
-    while True:
-        line, lifetimes = _lifetimes(assembler.code)
-        count, at = _peak(lifetimes, "x")
-        if count <= len(_SCALARS):
-            return line, lifetimes
-        # A branch names its loop's counter, and what is used right here needs a register anyway.
-        kept = {name for each in line if each.kind == "flow" for name in each.reads}
-        kept |= {*line[int(at)].reads, *line[int(at)].writes}
-        live = [name for name, (first, last) in lifetimes.items() if name[0] == "x" and first < at < last]
-        spill(assembler, [name for name in live if name not in kept])
+    """Spills values until the rest fit the registers. Returns the lifetimes that are left."""
+    line, lifetimes = _lifetimes(assembler.code)
+    for bank, registers in (("x", len(_SCALARS)), ("v", VECTOR_REGISTERS)):
+        while (peak := _peak(lifetimes, bank))[0] > registers:
+            at = int(peak[1])
+            # A branch names its loop's counter, and what is used right here needs a register anyway.
+            kept = {name for each in line if each.kind == "flow" for name in each.reads}
+            kept |= {*line[at].reads, *line[at].writes}
+            live = [name for name, (first, last) in lifetimes.items() if name[0] == bank and first < at < last]
+            spill(assembler, [name for name in live if name not in kept])
+            line, lifetimes = _lifetimes(assembler.code)
+    return line, lifetimes
 
 
 def function(assembler: Assembler, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Keeps a scalar on the stack, for routines that have more pointers and counters than there are registers."""
+"""Keeps a value on the stack, for a routine that needs more registers than the trial by which its tile was chosen."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -12,7 +12,7 @@ _TURNS = 8
 
 
 def spill(asm: Assembler, among: Collection[str]) -> None:
-    """Takes the least used of these scalars. Each instruction that names it then loads or stores it."""
+    """Takes the least used of these registers. Each instruction that names it then loads or stores it."""
     uses = Counter[str]()
     for register, count in _uses(asm.code):
         uses[register] += count
@@ -24,7 +24,7 @@ def spill(asm: Assembler, among: Collection[str]) -> None:
             if isinstance(item, Loop):
                 yield replace(item, body=list(rewritten(item.body)), advance=list(rewritten(item.advance)))
             elif spilled in (*item.reads, *item.writes):
-                yield from _through_stack(item, spilled, asm.scalar(), slot)
+                yield from _through_stack(item, spilled, asm.vector() if spilled[0] == "v" else asm.scalar(), slot)
             else:
                 yield item
 
@@ -33,7 +33,7 @@ def spill(asm: Assembler, among: Collection[str]) -> None:
 
 def _through_stack(instruction: Instruction, spilled: str, brief: str, slot: str) -> list[Instruction]:
     text = REGISTER.sub(lambda m: m[1] + brief[1:] if whole(m[1], m[2]) == spilled else m[0], instruction.text)
-    before, after = [f"ldr {brief}, {slot}"], [f"str {brief}, {slot}"]
+    before, after = ([f"{name} {brief.replace('v', 'q')}, {slot}"] for name in ("ldr", "str"))
     return list(map(parse, [*before * (spilled in instruction.reads), text, *after * (spilled in instruction.writes)]))
 
 

@@ -188,6 +188,12 @@ def test_layers_with_one_scale_are_rounded_in_integers(cpu):
     check_every_candidate(layers, CPUS[cpu])
 
 
+@pytest.mark.slow
+def test_a_tile_at_the_edge_may_need_more_vectors_than_there_are():
+    layer = bell_shaped(conv_node("dilated", (1, 10, 24, 32), 32, 3, groups=32, dilation=4), 30)
+    assert any("pixels=6" in name for name in check_every_candidate([layer], CPUS["cortex-a72"]))
+
+
 def test_a_residual_is_added_in_integers_where_they_are_exact():
     roundings = [describe(node, node.op, stored_width, CPUS["cortex-a55"]).rounding for node in LAYERS["residual"]()]
     assert all(each.has_residual for each in roundings)
