@@ -2,11 +2,13 @@
 
 import atexit
 import os
+import pickle
 import resource
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from edgesdk.base.text import printable
 from edgesdk.base.workers import interrupts_held
@@ -14,6 +16,7 @@ from edgesdk.frontends.frontend import SourceRuntimeError
 from edgesdk.frontends.limits import MAX_TENSOR_BYTES
 
 _SECONDS = 20
+_Answer = TypeVar("_Answer")
 Errors = type[Exception] | tuple[type[Exception], ...]
 
 
@@ -30,12 +33,40 @@ def ask(errors: Errors, question: Callable[..., Any], *arguments: Any) -> Any:
         raise SourceRuntimeError(f"it crashed, or did not finish in {_SECONDS} s") from None
 
 
-def restart_deadline() -> None:
+def answers_of_fork(answers: Iterator[_Answer]) -> list[_Answer]:
+    """What a generator yields until it ends, fails or hangs. It runs in a fork, which needs no copy of its inputs."""
+    reading, writing = os.pipe()
+    with os.fdopen(reading, "rb") as received, os.fdopen(writing, "wb") as sent:
+        if not (child := os.fork()):
+            try:
+                received.close()
+                _silence()
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                _restart_deadline()
+                for answer in answers:
+                    pickle.dump(answer, sent, pickle.HIGHEST_PROTOCOL)
+                    sent.flush()
+                    _restart_deadline()
+            finally:
+                os._exit(0)
+        sent.close()
+        found = []
+        try:
+            with suppress(EOFError, pickle.UnpicklingError):
+                while True:
+                    found.append(pickle.load(received))
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+    return found
+
+
+def _restart_deadline() -> None:
     signal.alarm(_SECONDS)
 
 
 def _answer(errors: Errors, question: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-    restart_deadline()
+    _restart_deadline()
     try:
         return question(*arguments)
     except errors as error:
@@ -53,7 +84,7 @@ def _worker() -> Any:
     return pool
 
 
-def silence() -> None:
+def _silence() -> None:
     """Keeps a process's messages off the terminal, and its crashes off the disk."""
     import faulthandler
 
@@ -64,6 +95,6 @@ def silence() -> None:
 
 
 def _confine() -> None:
-    silence()
+    _silence()
     if resource.getrlimit(resource.RLIMIT_DATA)[0] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_DATA, (4 * MAX_TENSOR_BYTES, resource.RLIM_INFINITY))

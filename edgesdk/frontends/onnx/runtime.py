@@ -1,6 +1,7 @@
 """Asks ONNX Runtime and the onnx package's native code. A bad model can crash either, so they run apart."""
 
-from collections.abc import Callable, Mapping, Sequence
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,7 @@ import onnx
 from onnx import FunctionProto, ModelProto, ValueInfoProto, helper
 
 from edgesdk.frontends.frontend import SourceRuntimeError
-from edgesdk.frontends.isolation import ask, restart_deadline
+from edgesdk.frontends.isolation import answers_of_fork, ask
 from edgesdk.frontends.onnx.excerpts import Excerpt, open_shape
 from edgesdk.frontends.onnx.graphs import stated_type
 from edgesdk.frontends.onnx.protos import schema_of
@@ -56,10 +57,8 @@ def run_source(model: SourceModel, home: Subgraph, parts: Sequence[Part], runs: 
         inputs = {name: (values[0].dtype, values[0].shape) for name, values in part.inputs.items()}
         excerpt.add(part.nodes, inputs, part.outputs, f"{number}:")
     frames = [[values[run] for part in parts for values in part.inputs.values()] for run in range(runs)]
-    results = []
-    with suppress(SourceRuntimeError):
-        results = _ask(_run_frames, excerpt.finish(), frames)
-    columns = zip(*results, strict=True)
+    importlib.import_module("onnxruntime")  # Once, and not in each fork.
+    columns = zip(*answers_of_fork(_results(excerpt.finish(), frames)), strict=True)
     return [{name: next(columns, ()) for name in part.outputs} for part in parts]
 
 
@@ -98,15 +97,11 @@ def _evaluate(model: bytes) -> list[Array]:
     return list(map(np.asarray, results))
 
 
-def _run_frames(model: bytes, frames: Sequence[Sequence[Array]]) -> list[list[Array]]:
-    """Up to the first that fails."""
-    session, results = open_session(model), []
+def _results(model: bytes, frames: Sequence[Sequence[Array]]) -> Iterator[list[Array]]:
+    session = open_session(model)
     names = [value.name for value in session.get_inputs()]
-    with suppress(Exception):
-        for frame in frames:
-            restart_deadline()
-            results.append(session.run(None, dict(zip(names, map(np.asarray, frame), strict=True))))
-    return results
+    for frame in frames:
+        yield session.run(None, dict(zip(names, map(np.asarray, frame), strict=True)))
 
 
 def _inferred_outputs(model: bytes) -> list[ValueInfoProto]:

@@ -4,17 +4,14 @@ LiteRT trusts its input, so a bad model can crash or hang it. It therefore runs 
 """
 
 import importlib
-import os
-import pickle
-import signal
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from edgesdk.frontends.isolation import ask, restart_deadline, silence
+from edgesdk.frontends.isolation import answers_of_fork, ask
 from edgesdk.graph.tensor import Array, Shape
 
 # Without delegates, so that an operator which only XNNPACK knows counts as unknown.
@@ -27,32 +24,9 @@ def evaluate(model: bytes) -> list[Array]:
 
 
 def run_frames(model: bytes, frames: Sequence[Sequence[Array]], kernels: str) -> list[list[Array]]:
-    """The outputs of consecutive runs, up to the first that fails. `kernels` names one of LiteRT's resolvers.
-
-    A fork of this process does them, since it starts at once and has the model and the frames without a copy.
-    """
-    importlib.import_module("ai_edge_litert.interpreter")
-    reading, writing = os.pipe()
-    with os.fdopen(reading, "rb") as answers, os.fdopen(writing, "wb") as pipe:
-        if not (child := os.fork()):
-            try:
-                answers.close()
-                silence()
-                signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                restart_deadline()
-                _answer(partial(_send_results, frames=frames, pipe=pipe), model, kernels)
-            finally:
-                os._exit(0)
-        pipe.close()
-        results = []
-        try:
-            with suppress(EOFError, pickle.UnpicklingError):
-                for _ in frames:
-                    results.append(pickle.load(answers))
-        finally:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-    return results
+    """The outputs of consecutive runs, up to the first that fails. `kernels` names one of LiteRT's resolvers."""
+    importlib.import_module("ai_edge_litert.interpreter")  # Once, and not in each fork.
+    return answers_of_fork(_results(model, frames, kernels))
 
 
 def static_shapes(model: bytes) -> list[Shape | None]:
@@ -66,15 +40,19 @@ def observed_shapes(model: bytes, with_zeros: bool) -> list[list[Shape]]:
 
 
 def _ask(question: Any, model: bytes) -> Any:
-    return ask((RuntimeError, ValueError, MemoryError), _answer, question, model, _KERNELS)
+    return ask((RuntimeError, ValueError, MemoryError), _answer, question, model)
 
 
-def _answer(question: Any, model: bytes, kernels: str) -> Any:
+def _answer(question: Any, model: bytes) -> Any:
+    return question(_interpreter(model, _KERNELS))
+
+
+def _interpreter(model: bytes, kernels: str) -> Any:
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
     interpreter = Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType[kernels], num_threads=1)
     interpreter.allocate_tensors()
-    return question(interpreter)
+    return interpreter
 
 
 def _evaluate(interpreter: Any) -> list[Array]:
@@ -82,15 +60,13 @@ def _evaluate(interpreter: Any) -> list[Array]:
     return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
 
-def _send_results(interpreter: Any, frames: Sequence[Sequence[Array]], pipe: BinaryIO) -> None:
-    inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
+def _results(model: bytes, frames: Sequence[Sequence[Array]], kernels: str) -> Iterator[list[Array]]:
+    interpreter = _interpreter(model, kernels)
+    inputs = interpreter.get_input_details()
     for frame in frames:
-        restart_deadline()
         for detail, array in zip(inputs, frame, strict=True):
             interpreter.set_tensor(detail["index"], array)
-        interpreter.invoke()
-        pickle.dump([interpreter.get_tensor(detail["index"]) for detail in outputs], pipe, pickle.HIGHEST_PROTOCOL)
-        pipe.flush()
+        yield _evaluate(interpreter)
 
 
 def _static_shapes(interpreter: Any) -> list[Shape | None]:
