@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -129,12 +130,12 @@ def _tiles(cpu: Cpu, layer: ConvLayer, patches: int) -> Iterator[tuple[Tile | Ma
     has_room = layer.stored == "int8" and layer.weights.are_bytes and layer.inputs >= _VECTOR and layer.inputs % 4 == 0
     for product in (Wide(4, is_biased=False), *[InnerProduct(16)] * (has_room and "inner product" in cpu.generated)):
         for each in possible_tiles(product, 1, Rounding()):
-            if each.pixels <= patches and each.channels <= max(layer.outputs, 8) and tile_fits(each, cpu.pipeline):
+            if each.pixels <= patches and each.channels <= max(layer.outputs, 8):
                 yield each, tile_cycles(cpu, each, layer.inputs)
 
 
 def candidates(layer: ConvLayer, context: Context) -> Iterator[Winograd]:
-    rows = layer.rows_a_call(context)
+    rows, pipeline = layer.rows_a_call(context), context.cpu.pipeline
     for method in _methods(layer, rows):
         patches = ceil_div(rows, method.size) * ceil_div(layer.output[2], method.size)
         assert layer.weights
@@ -143,7 +144,8 @@ def candidates(layer: ConvLayer, context: Context) -> Iterator[Winograd]:
         for expands in [False] * is_small + [True] * bool(context.cpu.generated and layer.weights.are_bytes):
             found = [_best_band(layer, context, method, patches, *each, expands) for each in tiles]
             found.sort(key=lambda schedule: (schedule.scratch_bytes > context.scratch_budget, schedule.cycles))
-            yield from found[:BEST_FEW]
+            fitting = (each for each in found if isinstance(each.tile, Tile) or tile_fits(each.tile, pipeline))
+            yield from islice(fitting, BEST_FEW)
 
 
 def _best_band(
