@@ -28,6 +28,7 @@ _FAMILIES = (pointwise, windowed, depthwise, winograd, *_GENERATED)
 
 @offers(Conv)
 def conv_candidates(node: Node, op: Conv, context: Context, widths: Widths) -> tuple[Schedule, ...]:
+    @functools.cache
     def layer_of(conv: Node) -> ConvLayer:
         assert isinstance(conv.op, Conv)
         return describe(conv, conv.op, widths, context.cpu)
